@@ -1,0 +1,3 @@
+from streamdistill.cli.app import main
+
+main()

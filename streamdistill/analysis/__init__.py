@@ -1,0 +1,1 @@
+"""Questions about a run that are answered without training it."""

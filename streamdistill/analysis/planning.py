@@ -1,0 +1,108 @@
+"""What a run would do. Nothing is trained, but the teachers are fetched and the corpora tokenized."""
+
+from dataclasses import dataclass
+
+from streamdistill.analysis.health import Health, answers, measure_health, sample
+from streamdistill.engine import hardware, launch
+from streamdistill.engine.deepspeed_file import read_deepspeed_file
+from streamdistill.engine.job import open_job
+from streamdistill.engine.layout import check_batch, lay_out
+from streamdistill.engine.preparation import prepare
+from streamdistill.progress import Progress
+from streamdistill.settings import Settings
+
+
+@dataclass(frozen=True)
+class LanguagePlan:
+    teacher: str
+    revision: str | None
+    architecture: str
+    parameters: int
+    vocabulary: int
+    overlap: dict[str, int]  # entries shared with each language's teacher
+    documents: int
+    sequences: int
+    validation_sequences: int
+    natural_share: float
+    share: float
+    passes: float
+    health: Health
+
+
+@dataclass(frozen=True)
+class Plan:
+    languages: dict[str, LanguagePlan]
+    union_vocabulary: int
+    student_parameters: int
+    steps: int
+    batch_size: int
+    seq_len: int
+    alpha: float
+    top_k: int
+    device: str
+    devices: int
+    micro_batch_size: int
+    accumulation: int
+    precision: str
+    zero_stage: int
+    estimated_memory: dict[str, int]  # bytes on each device
+    device_memory: int
+
+
+def make_plan(settings: Settings, progress: Progress) -> Plan:
+    ranks, device = launch.rank_count(settings), hardware.local_device()
+    settings, file = read_deepspeed_file(settings, ranks)
+    check_batch(settings, file, ranks)
+    job = open_job(settings, prepare(settings, progress))
+    layout = lay_out(job, file, ranks, ranks, device)
+    teachers = job.load_teachers(layout.precision, device)
+    drawn, all_rows = job.batches.drawn(settings.steps), sum(map(len, job.corpora.values()))
+
+    languages: dict[str, LanguagePlan] = {}
+    with progress.task("trying the teachers", len(teachers)) as advance:
+        for language, teacher in job.teachers.items():
+            corpus = job.corpora[language]
+            rows = sample(corpus, settings.seq_len)
+            top = answers(teachers[language], rows, settings.top_k, device)
+            languages[language] = LanguagePlan(
+                teacher=teacher.source.name,
+                revision=teacher.source.revision,
+                architecture=teacher.architecture,
+                parameters=teacher.parameters,
+                vocabulary=len(teacher.vocabulary.entries),
+                overlap={other: job.union.overlap(language, other) for other in job.teachers if other != language},
+                documents=corpus.documents,
+                sequences=len(corpus),
+                validation_sequences=len(corpus.validation()),
+                natural_share=len(corpus) / all_rows,
+                share=job.batches.shares[language],
+                passes=drawn[language] / len(corpus),
+                health=measure_health(rows, top, corpus, teacher.vocabulary),
+            )
+            advance(len(languages))
+
+    memory = layout.memory
+    return Plan(
+        languages=languages,
+        union_vocabulary=len(job.union),
+        student_parameters=job.student_parameters,
+        steps=settings.steps,
+        batch_size=settings.batch_size,
+        seq_len=settings.seq_len,
+        alpha=settings.alpha,
+        top_k=settings.top_k,
+        device=hardware.describe(device),
+        devices=ranks,
+        micro_batch_size=layout.micro_batch_size,
+        accumulation=layout.accumulation,
+        precision=layout.precision,
+        zero_stage=layout.stage,
+        estimated_memory={
+            "student": memory.student,
+            "teachers": memory.teachers,
+            "activations": memory.per_row * layout.micro_batch_size,
+            "runtime": memory.runtime,
+            "total": memory.total(layout.micro_batch_size),
+        },
+        device_memory=hardware.memory_per_rank(device, ranks),
+    )

@@ -1,0 +1,30 @@
+"""The commands as functions. Each takes `Settings`, or its fields as keywords, and imports PyTorch when called."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamdistill.progress import Progress
+from streamdistill.settings import Settings
+
+if TYPE_CHECKING:
+    from streamdistill.analysis.planning import Plan
+
+
+def train(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:
+    """Train a student, and return the folder of the exported model."""
+    settings = _settings(settings, values)
+    from streamdistill.engine import training
+
+    return training.train(settings, progress or Progress())
+
+
+def plan(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> "Plan":
+    """What `train` would do with the same settings."""
+    settings = _settings(settings, values)
+    from streamdistill.analysis.planning import make_plan
+
+    return make_plan(settings, progress or Progress())
+
+
+def _settings(settings: Settings | None, values: dict[str, Any]) -> Settings:
+    return Settings.load(**((settings.given() if settings else {}) | values))

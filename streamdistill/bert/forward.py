@@ -1,0 +1,63 @@
+"""BERT's logits at masked positions.
+
+Weights are reached only by calling the modules that hold them, which is when ZeRO 3 gathers them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import BertForMaskedLM
+
+from streamdistill.bert.dropout import dropout
+
+
+def masked_logits(
+    model: BertForMaskedLM, input_ids: Tensor, attention_mask: Tensor | None, positions: Tensor
+) -> Tensor:
+    """What `model` gives at `positions` of the flattened batch: [masked, vocabulary]."""
+    hidden = model.bert.embeddings(input_ids=input_ids)  # [rows, length, width]
+    visible = None if attention_mask is None else attention_mask[:, None, None, :]
+    *layers, last = model.bert.encoder.layer
+    for layer in layers:
+        hidden = _after_attention(layer, _attend(layer.attention.self, hidden, visible), hidden)
+    # After the last attention no position sees another, so the unmasked ones have done their part.
+    context = _attend(last.attention.self, hidden, visible)
+    context, hidden = (states.flatten(0, 1).index_select(0, positions) for states in (context, hidden))
+    return model.cls(_after_attention(last, context, hidden))
+
+
+def _attend(attention: Any, hidden: Tensor, visible: Tensor | None) -> Tensor:
+    device = hidden.device.type
+    if torch.is_autocast_enabled(device):
+        hidden = hidden.to(torch.get_autocast_dtype(device))  # once, not once for each projection
+    query, key, value = (
+        project(hidden)
+        .unflatten(-1, (attention.num_attention_heads, -1))
+        .transpose(1, 2)  # [rows, heads, length, size]
+        for project in (attention.query, attention.key, attention.value)
+    )
+    rate = _rate(attention)
+    if rate and device == "cpu":
+        # PyTorch has no fused attention with dropout on CPU, and its fallback computes in fp32.
+        scores = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3)
+        if visible is not None:
+            scores = scores.masked_fill(~visible, -torch.inf)
+        context = dropout(scores.softmax(dim=-1), rate) @ value
+    else:
+        context = scaled_dot_product_attention(query, key, value, visible, rate)
+    return context.transpose(1, 2).flatten(2)
+
+
+def _after_attention(layer: Any, context: Tensor, hidden: Tensor) -> Tensor:
+    hidden = _add_and_norm(layer.attention.output, context, hidden)
+    return _add_and_norm(layer.output, layer.intermediate(hidden), hidden)
+
+
+def _add_and_norm(block: Any, inputs: Tensor, residual: Tensor) -> Tensor:
+    return block.LayerNorm(dropout(block.dense(inputs), _rate(block)) + residual)
+
+
+def _rate(block: Any) -> float:
+    return block.dropout.p if block.training else 0.0

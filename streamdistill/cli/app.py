@@ -1,0 +1,47 @@
+"""The `streamdistill` program."""
+
+import os
+import sys
+import time
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from streamdistill.cli import demo, plan, train
+from streamdistill.cli.terminal import make_console, printable
+from streamdistill.errors import RanksRefused, RunError, UserError
+
+_SECONDS_FOR_RANK_0 = 30
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, plan.plan, train.train):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"streamdistill {installed_version('streamdistill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    # The deepspeed launcher puts this before the command. The environment says the same.
+    local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0,
+) -> None:
+    """Merge monolingual BERTs into one multilingual student, distilled from live teachers."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="streamdistill")
+    except RanksRefused:
+        sys.exit(2)
+    except (UserError, RunError) as error:
+        if os.environ.get("LOCAL_RANK", "0") != "0":
+            # The first rank says it for all, and the launcher then ends this one.
+            time.sleep(_SECONDS_FOR_RANK_0)
+        make_console(stderr=True).print(f"error: {printable(str(error))}", soft_wrap=True)
+        sys.exit(2 if isinstance(error, UserError) else 1)

@@ -1,0 +1,44 @@
+"""Results as tables and as JSON files."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Column, Table
+
+from streamdistill.cli.terminal import printable
+from streamdistill.errors import UserError
+from streamdistill.files import write_json
+
+
+def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table:
+    """One column for each key of the rows. The first `left` hold text, and the others figures."""
+    rows = list(rows)
+    columns = [
+        Column(printable(name), justify="left" if number < left else "right", overflow="fold")
+        for number, name in enumerate(rows[0])
+    ]
+    result = Table(
+        *columns, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, min_width=len(title)
+    )
+    for row in rows:
+        result.add_row(*map(printable, row.values()))
+    return result
+
+
+def size(count: float) -> str:
+    """Bytes, in decimal units."""
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= factor:
+            return f"{count / factor:,.1f} {unit}"
+    return f"{count / 1e3:,.1f} kB"
+
+
+def save_json(path: Path | None, content: Any) -> None:
+    if path is not None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_json(path, content)
+        except OSError as error:
+            raise UserError(f"cannot write {path}: {error.strerror}") from None

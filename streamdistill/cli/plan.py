@@ -1,0 +1,87 @@
+"""`streamdistill plan`"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+
+from streamdistill import api
+from streamdistill.cli.options import JsonFile, with_settings
+from streamdistill.cli.output import save_json, size, table
+from streamdistill.cli.terminal import terminal_progress
+from streamdistill.settings import Settings
+
+if TYPE_CHECKING:
+    from streamdistill.analysis.planning import Plan
+
+
+@with_settings()
+def plan(settings: Settings, json: JsonFile = None) -> None:
+    """Show what `train` would do with the same flags, and how well each teacher fits its corpus."""
+    with terminal_progress() as progress:
+        result = api.plan(settings, progress=progress)
+        progress.console.print()
+        for part in _tables(result):
+            progress.console.print(part)
+    save_json(json, asdict(result))
+
+
+def _tables(plan: "Plan") -> Iterator[Table]:
+    languages = plan.languages.items()
+    yield table(
+        f"Teachers: their union has {plan.union_vocabulary:,} entries",
+        (
+            {"language": name, "teacher": it.teacher, "parameters": f"{it.parameters / 1e6:.1f}M"}
+            | {"vocabulary": f"{it.vocabulary:,}"}
+            | {f"shared with {other}": f"{it.overlap[other]:,}" if other != name else "" for other in plan.languages}
+            for name, it in languages
+        ),
+        left=2,
+    )
+    yield table(
+        f"Text: {plan.steps:,} steps of {plan.batch_size} × {plan.seq_len} tokens",
+        (
+            {
+                "language": name,
+                "documents": f"{it.documents:,}",
+                "sequences": f"{it.sequences:,}",
+                "held out": f"{it.validation_sequences:,}",
+                "share of text": f"{it.natural_share:.1%}",
+                f"share at α = {plan.alpha:g}": f"{it.share:.1%}",
+                "passes": f"{it.passes:,.2f}",
+            }
+            for name, it in languages
+        ),
+    )
+    yield table(
+        "Each teacher on a sample of its corpus",
+        (
+            {
+                "language": name,
+                "masked tokens": f"{it.health.masked_tokens:,}",
+                "accuracy": f"{it.health.accuracy:.1%}",
+                f"top-{plan.top_k} mass": f"{it.health.top_k_mass:.1%}",
+                "unknown tokens": f"{it.health.unknown_share:.2%}",
+                "impossible targets": f"{it.health.impossible_share:.1%}",
+            }
+            for name, it in languages
+        ),
+    )
+    yield table(
+        f"Step: a student of {plan.student_parameters / 1e6:.1f}M parameters",
+        [
+            {
+                "devices": f"{plan.devices} × {plan.device}",
+                "micro-batch": str(plan.micro_batch_size),
+                "accumulation": str(plan.accumulation),
+                "precision": plan.precision,
+                "ZeRO stage": str(plan.zero_stage),
+            }
+        ],
+    )
+    yield table(
+        f"Estimated memory per device, of {size(plan.device_memory)}",
+        [{part: size(count) for part, count in plan.estimated_memory.items()}],
+        left=0,
+    )

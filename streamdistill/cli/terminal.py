@@ -1,0 +1,121 @@
+"""Progress on a terminal, or as plain lines in a log."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from streamdistill.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def make_console(stderr: bool = False) -> Console:
+    """Users' text stays text: nothing in it is read as markup. A log file is not wrapped at 80 columns."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = 200
+    return console
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name in a user's file cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+class TerminalProgress(Progress):
+    def __init__(self) -> None:
+        self.console = make_console()
+        self._recent: deque[tuple[int, float]] = deque(maxlen=50)  # tokens and seconds of the last steps
+        self._training: bars.Progress | None = None
+        self._last_line = float("-inf")
+
+    def note(self, message: str) -> None:
+        self.console.print(printable(message), soft_wrap=True)
+
+    @contextmanager
+    def task(self, name: str, total: float) -> Iterator[Callable[[float], None]]:
+        started = self._last_line = time.monotonic()
+        if self.console.is_terminal:
+            with self._bar(bars.TaskProgressColumn(), bars.TimeRemainingColumn()) as bar:
+                task = bar.add_task(name, total=total)
+                yield lambda done: bar.update(task, completed=done)
+        else:
+            self.note(f"{name}…")
+            yield lambda done: self._now_and_then(f"{name}: {done / total:.0%}")
+        self.note(f"{name}: done in {clock(time.monotonic() - started)}")
+
+    def step(self, record: Mapping[str, Any], steps: int) -> None:
+        first, last = not self._recent, record["step"] == steps
+        self._recent.append((record["tokens"], record["seconds"]))
+        tokens, seconds = map(sum, zip(*self._recent, strict=True))
+        left = (steps - record["step"]) * seconds / len(self._recent)
+        line = (
+            f"step {record['step']:,}/{steps:,}  loss {record['loss']:.3f}  kd {record['kd_loss']:.3f}  "
+            f"mlm {record['mlm_loss']:.3f}  λ {record['lambda']:.2f}  "
+            f"{tokens / seconds:,.0f} tokens/s  {clock(left)} left"
+        )
+        if last:
+            self.close()
+            self.note(line)
+        elif not self.console.is_terminal:
+            self._now_and_then(line, force=first)
+        else:
+            if self._training is None:
+                self._training = self._bar()
+                self._training.add_task(line, total=steps)
+                self._training.start()
+            self._training.update(self._training.task_ids[0], description=line, completed=record["step"])
+
+    def validation(self, record: Mapping[str, Any]) -> None:
+        for language, scores in record["validation"].items():
+            self.note(
+                f"validation at step {record['step']:,}, {language}: loss {scores['loss']:.3f} "
+                f"(teacher {scores['teacher_loss']:.3f}, token frequencies {scores['frequency_loss']:.3f}), "
+                f"accuracy {scores['accuracy']:.1%} (teacher {scores['teacher_accuracy']:.1%})"
+            )
+
+    def close(self) -> None:
+        if self._training is not None:
+            self._training.stop()
+            self._training = None
+
+    def _bar(self, *columns: bars.ProgressColumn) -> bars.Progress:
+        text = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
+        return bars.Progress(text, bars.BarColumn(bar_width=20), *columns, console=self.console, transient=True)
+
+    def _now_and_then(self, line: str, force: bool = False) -> None:
+        if force or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.note(line)
+
+
+@contextmanager
+def terminal_progress() -> Iterator[TerminalProgress]:
+    """For a command that loads models. The libraries' load reports and retry notices are dropped meanwhile."""
+    from huggingface_hub.utils import logging as hub_logging
+    from transformers.utils import logging as transformers_logging
+
+    os.environ.setdefault("DATASETS_VERBOSITY", "error")
+    hub_logging.set_verbosity_error()
+    transformers_logging.set_verbosity_error()
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    # Loading and saving weights take a moment. Downloads have bars of their own, and keep them.
+    transformers_logging.set_tqdm_hook(lambda factory, args, options: factory(*args, **options | {"disable": True}))
+    progress = TerminalProgress()
+    try:
+        yield progress
+    finally:
+        progress.close()
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

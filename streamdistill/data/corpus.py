@@ -1,0 +1,44 @@
+"""One language's corpus as masked rows, for training and for validation."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdistill.data.holdout import held_out_spans, remaining_spans
+from streamdistill.data.masking import MaskedRows, mask_keys, mask_rows
+from streamdistill.data.packing import PackedRows
+from streamdistill.data.store import TokenStore
+from streamdistill.settings import Settings
+from streamdistill.vocabulary.teacher import TeacherVocabulary
+
+
+class Corpus:
+    def __init__(self, language: str, store: TokenStore, vocabulary: TeacherVocabulary, settings: Settings) -> None:
+        self._language, self._vocabulary, self._settings = language, vocabulary, settings
+        self.fingerprint, self.documents = store.fingerprint, store.documents
+        held_out = held_out_spans(store, row_tokens=settings.seq_len - 2)
+        remaining = remaining_spans(held_out, len(store.tokens))
+        self._training = PackedRows(store.tokens, remaining, vocabulary.special, settings.seq_len)
+        self._validation = PackedRows(store.tokens, held_out, vocabulary.special, settings.seq_len)
+        self.token_counts = store.counts  # [teacher's size], of the training text
+        for start, end in held_out:
+            np.subtract.at(self.token_counts, store.tokens[start:end], 1)
+
+    def __len__(self) -> int:
+        return len(self._training)
+
+    def masked(self, rows: NDArray[np.int64], passes: NDArray[np.int64]) -> MaskedRows:
+        """These training rows as they are masked in these passes."""
+        if self._settings.mask_passes:
+            passes = passes % self._settings.mask_passes
+        return self._mask(self._training, self._settings.seed, rows, passes)
+
+    def validation(self) -> MaskedRows:
+        """The held-out rows. Their masks ignore the seed, so that runs can be compared."""
+        rows = np.arange(len(self._validation))
+        return self._mask(self._validation, "validation", rows, np.zeros_like(rows))
+
+    def _mask(
+        self, text: PackedRows, seed: int | str, rows: NDArray[np.int64], passes: NDArray[np.int64]
+    ) -> MaskedRows:
+        keys = mask_keys(seed, self._language, rows, passes)
+        return mask_rows(*text.read(rows), keys, self._vocabulary, self._settings.mask_rate)

@@ -1,0 +1,1 @@
+"""Launching, DeepSpeed and the training loop."""

@@ -1,0 +1,79 @@
+"""Every use of DeepSpeed beyond the engine's forward, backward and step, with the workarounds that it needs."""
+
+import io
+import math
+import os
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from streamdistill.errors import UserError
+from streamdistill.student.model import Student
+
+Engine = Any  # deepspeed.DeepSpeedEngine, which has no type annotations
+
+
+def import_deepspeed() -> ModuleType:
+    if not torch.cuda.is_available():
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")  # or the import warns on stdout
+    import deepspeed
+
+    # The first start on CPU would otherwise compile a shared-memory op, and crash with no compiler.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    if not torch.cuda.is_available():
+        # It refuses fp16 on a CPU that only emulates it, which would leave no way to rehearse an fp16 run.
+        deepspeed.get_accelerator().is_fp16_supported = lambda: True
+    return deepspeed
+
+
+def adamw(student: Student, lr: float, weight_decay: float, options: Mapping[str, Any]) -> torch.optim.Optimizer:
+    """PyTorch's fused AdamW, as DeepSpeed's would be compiled on first use. Biases and norms do not decay."""
+    groups = [
+        {"params": [p for p in student.parameters() if p.ndim > 1], "weight_decay": weight_decay},
+        {"params": [p for p in student.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=lr, fused=True, **options)
+
+
+def start_engine(student: Student, optimizer: torch.optim.Optimizer, config: dict[str, Any]) -> Engine:
+    deepspeed = import_deepspeed()
+    deepspeed.init_distributed()  # adopts the process group that is already there
+    try:
+        deepspeed.DeepSpeedConfig(config)
+    except (AssertionError, TypeError, ValueError) as error:
+        reason = " ".join(str(error).split("For further information")[0].split())
+        raise UserError(f"DeepSpeed refuses its config: {reason}") from None
+    with redirect_stdout(io.StringIO()):  # its optimizers print memory reports, whatever the log level
+        engine, *_ = deepspeed.initialize(model=student, optimizer=optimizer, config=config)
+    if engine.world_size == 1 and not engine.zero_optimization():
+        engine.enable_backward_allreduce = False  # it would copy every gradient twice, to sum it with nothing
+    engine.train()
+    return engine
+
+
+def set_learning_rate(engine: Engine, rate: float) -> None:
+    for group in engine.basic_optimizer.param_groups:
+        group["lr"] = rate
+
+
+def gradient_norm(engine: Engine) -> float | None:
+    """Of the last step, before clipping. None if it was not finite, which each optimizer reports in its own way."""
+    norm = engine.get_global_grad_norm()
+    return float(norm) if engine.was_step_applied() and norm is not None and 0 <= norm < math.inf else None
+
+
+def full_weights(engine: Engine) -> dict[str, Tensor]:
+    """The student's fp32 weights, on the host. Every rank must call this.
+
+    The module's own parameters are rounded under bf16 and fp16, and empty under stage 3.
+    """
+    full_precision = import_deepspeed().utils.safe_get_full_fp32_param
+    weights = {}
+    for name, parameter in engine.module.stock.named_parameters():
+        master = full_precision(parameter)
+        weights[name] = (parameter if master is None else master).detach().to("cpu", copy=True)
+    return weights

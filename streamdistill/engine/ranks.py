@@ -1,0 +1,120 @@
+"""The ranks of a job: who this process is, and how it meets the others."""
+
+import atexit
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from streamdistill.engine import hardware
+from streamdistill.errors import UserError
+
+T = TypeVar("T")
+
+LAUNCHER_MODULE = "deepspeed.launcher.launch"
+STEP_TIMEOUT = timedelta(minutes=30)
+_PATIENCE = timedelta(days=14)  # for ranks that wait while another tokenizes
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    device: torch.device
+    patient_group: Any  # on the host, and in no hurry
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value, group=self.patient_group)
+        return values
+
+    def together(self, work: Callable[[], T], takes_part: bool = True) -> list[T | None]:
+        """Each rank's result of `work`, however long it takes. One rank's `UserError` is raised on all."""
+        result: T | None = None
+        problem: str | None = None
+        try:
+            result = work() if takes_part else None
+        except UserError as error:
+            problem = str(error)
+        outcomes = self.gather((result, problem))
+        for _, problem in outcomes:
+            if problem is not None:
+                raise UserError(problem)
+        return [result for result, _ in outcomes]
+
+    def once_per_machine(self, work: Callable[[], T]) -> T:
+        """This machine's result of `work`. The first machine goes first, as the others may share its disk."""
+        first = self.together(work, takes_part=self.leads)
+        others = self.together(work, takes_part=self.local_rank == 0 and not self.leads)
+        leader = self.rank - self.local_rank
+        result = (others if leader else first)[leader]
+        assert result is not None
+        return result
+
+
+def launched() -> bool:
+    """Whether a launcher started this process as one of its ranks."""
+    return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys()
+
+
+@cache
+def join() -> Ranks:
+    """Meet the other ranks, or form a group of one. The group lasts as long as the process, as DeepSpeed expects."""
+    rank, size = (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if launched() else (0, 1)
+    local_rank = int(os.environ.setdefault("LOCAL_RANK", "0"))  # DeepSpeed reads it in any case
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+    device = hardware.local_device(local_rank)
+    if device.type == "cuda":
+        if local_rank >= torch.cuda.device_count():
+            raise UserError(f"{local_size} ranks were started on {torch.cuda.device_count()} GPUs; start one a GPU")
+        torch.cuda.set_device(device)
+    elif local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(hardware.cores() // local_size, 1))
+
+    store = None
+    if size == local_size:
+        loopback = next((name for name in psutil.net_if_addrs() if name in ("lo", "lo0")), None)
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if loopback else ():
+            os.environ.setdefault(variable, str(loopback))
+        store = _local_store(size)
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        store=store,
+        rank=rank,
+        world_size=size,
+        timeout=STEP_TIMEOUT,
+        device_id=device if device.type == "cuda" else None,
+    )
+    atexit.register(dist.destroy_process_group)
+    return Ranks(rank, size, local_rank, local_size, device, dist.new_group(backend="gloo", timeout=_PATIENCE))
+
+
+def _local_store(size: int) -> dist.Store | None:
+    """A meeting place with no port: MASTER_PORT listens on every interface, and two runs clash on it.
+
+    Under torchrun there is none to choose, as its agent already holds the port.
+    """
+    if size == 1:
+        return dist.HashStore()
+    launcher = psutil.Process().parent()
+    if launcher is None or LAUNCHER_MODULE not in launcher.cmdline():
+        return None
+    folder = Path(tempfile.gettempdir(), f"streamdistill-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise UserError(f"{folder} belongs to another user; set TMPDIR to a folder of your own")
+    return dist.FileStore(str(folder / f"{launcher.pid}-{launcher.create_time():.0f}"), size)

@@ -1,0 +1,105 @@
+"""One training step: batch, teacher targets, loss, update."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from streamdistill.data import draws, tensors
+from streamdistill.engine import library, schedule
+from streamdistill.engine.deepspeed_file import DeepSpeedFile
+from streamdistill.engine.job import Job
+from streamdistill.engine.layout import Layout, deepspeed_config
+from streamdistill.engine.ranks import Ranks
+from streamdistill.errors import RunError
+from streamdistill.student.loss import loss_sums
+from streamdistill.student.model import Student
+from streamdistill.teachers.live import LiveTeacher
+from streamdistill.teachers.targets import Remapper
+
+
+@dataclass(frozen=True)
+class Work:
+    """This rank's part of a step, with the counts of the whole global batch."""
+
+    step: int
+    micro_batches: list[tensors.MicroBatch]
+    masked_count: int
+    token_count: int
+    sequences: dict[str, int]
+
+
+class Trainer:
+    """The student in its DeepSpeed engine, beside the frozen teachers."""
+
+    def __init__(
+        self, job: Job, teachers: Mapping[str, LiveTeacher], file: DeepSpeedFile, layout: Layout, ranks: Ranks
+    ) -> None:
+        self.job, self.layout, self.ranks = job, layout, ranks
+        settings = job.settings
+        self.teachers = teachers if settings.kd_weight != 0 else {}
+        self.remapper = Remapper(job.union, ranks.device)
+        torch.manual_seed(settings.seed)
+        student = Student(job.student).to(ranks.device)
+        optimizer = library.adamw(student, settings.lr, settings.weight_decay, file.adam)
+        self.engine = library.start_engine(student, optimizer, deepspeed_config(settings, file, layout))
+
+    def work(self, step: int) -> Work:
+        """Built on the host alone, so another thread can do it ahead of the step."""
+        batch = self.job.batches.at(step)
+        rows, size = len(batch) // self.ranks.size, self.layout.micro_batch_size
+        starts = range(self.ranks.rank * rows, (self.ranks.rank + 1) * rows, size)
+        micro_batches = [tensors.stage(batch.cut(start, start + size), self.ranks.device) for start in starts]
+        sequences = {language: len(batch.groups.get(language, ())) for language in self.job.corpora}
+        return Work(step, micro_batches, max(batch.masked_count, 1), batch.token_count, sequences)
+
+    def step(self, work: Work) -> dict[str, Any]:
+        """Update the student once, and return the step's metrics."""
+        settings, engine, device = self.job.settings, self.engine, self.ranks.device
+        weight, rate = schedule.kd_weight(settings, work.step), schedule.learning_rate(settings, work.step)
+        library.set_learning_rate(engine, rate)
+        # DeepSpeed averages over ranks and micro-batches. This turns that into a mean over all masked tokens.
+        scale = self.ranks.size * self.layout.accumulation / work.masked_count
+        sums = torch.zeros(2, device=device)
+
+        for number, staged in enumerate(work.micro_batches):
+            micro_batch = tensors.to_device(staged, device)
+            inputs = self.remapper.inputs(micro_batch)
+            targets = self.remapper.targets(micro_batch, self.teachers, settings.top_k) if self.teachers else None
+            torch.manual_seed(draws.key("dropout", settings.seed, work.step, self.ranks.rank, number))
+            kd, mlm = loss_sums(
+                engine(inputs.input_ids, inputs.attention_mask, inputs.positions), inputs.labels, targets
+            )
+            engine.backward((weight * kd + (1 - weight) * mlm) * scale)
+            sums += torch.stack([kd, mlm]).detach()
+            if engine.is_gradient_accumulation_boundary():
+                kd_loss, mlm_loss = _global_means(sums, work)
+            engine.step()
+
+        norm = library.gradient_norm(engine)
+        if norm is None and self.layout.precision != "fp16":
+            raise RunError(f"the gradients are not finite at step {work.step}; lower --lr, or use --precision fp32")
+        return {
+            "step": work.step,
+            "loss": weight * kd_loss + (1 - weight) * mlm_loss,
+            "kd_loss": kd_loss,
+            "mlm_loss": mlm_loss,
+            "lambda": weight,
+            "lr": rate,
+            "grad_norm": norm,  # None if fp16 overflowed, and the update was skipped
+            "tokens": work.token_count,
+            "sequences": work.sequences,
+        }
+
+
+def _global_means(sums: Tensor, work: Work) -> list[float]:
+    """The step's one wait for the device. It comes before the update, which a bad loss must not reach."""
+    dist.all_reduce(sums)
+    means = [total / work.masked_count for total in sums.tolist()]
+    if not all(map(math.isfinite, means)):
+        raise RunError(f"the loss is not finite at step {work.step}; lower --lr, or use --precision bf16 or fp32")
+    return means

@@ -1,0 +1,82 @@
+"""Masked-token loss and accuracy on held-out text: the student's, beside its teacher's and a frequency table's."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch import Tensor
+
+from streamdistill.data.masking import MaskedRows
+from streamdistill.data.tensors import TensorRows
+from streamdistill.engine.job import Job
+from streamdistill.engine.ranks import Ranks
+from streamdistill.engine.step import Trainer
+from streamdistill.teachers.live import LiveTeacher
+
+Scores = dict[str, float]
+Model = Callable[[TensorRows], tuple[Tensor, Tensor]]  # to logits [masked, vocabulary] and labels in the same ids
+
+
+class Validation:
+    """The teachers score once, at the start, as neither they nor the masks change."""
+
+    def __init__(self, job: Job, teachers: Mapping[str, LiveTeacher], ranks: Ranks, chunk_rows: int) -> None:
+        self._ranks, self._chunk_rows = ranks, chunk_rows
+        held_out = {language: corpus.validation() for language, corpus in job.corpora.items()}
+        self.rows = {language: rows for language, rows in held_out.items() if len(rows.labels)}
+        self._references: dict[str, Scores] = {}
+        for language, rows in self.rows.items():
+            teacher = self._score(partial(_teacher_answers, teachers[language]), rows)
+            possible = job.teachers[language].vocabulary.possible
+            frequency = frequency_scores(job.corpora[language].token_counts, possible, rows.labels)
+            self._references[language] = _prefixed("teacher", teacher) | _prefixed("frequency", frequency)
+
+    def run(self, trainer: Trainer) -> dict[str, Scores]:
+        trainer.engine.eval()
+        scores = {
+            language: self._score(partial(_student_answers, trainer, language), rows) | self._references[language]
+            for language, rows in self.rows.items()
+        }
+        trainer.engine.train()
+        return scores
+
+    @torch.no_grad()
+    def _score(self, model: Model, rows: MaskedRows) -> Scores:
+        ranks, device = self._ranks, self._ranks.device
+        size = min(self._chunk_rows, -(-len(rows) // ranks.size))
+        sums = torch.zeros(2, dtype=torch.float64, device=device)
+        for first in range(0, len(rows), size * ranks.size):
+            start = first + ranks.rank * size
+            # Under ZeRO 3 all ranks must run the model equally often, so one with no rows left repeats the first.
+            spare = start >= len(rows)
+            chunk = rows.cut(0, 1) if spare else rows.cut(start, start + size)
+            logits, labels = model(TensorRows.stage(chunk, device).to(device))
+            if not spare:
+                sums[0] += torch.nn.functional.cross_entropy(logits.float(), labels, reduction="sum")
+                sums[1] += (logits.argmax(dim=-1) == labels).sum()
+        dist.all_reduce(sums)
+        loss, accuracy = (sums / len(rows.labels)).tolist()
+        return {"loss": loss, "accuracy": accuracy}
+
+
+def frequency_scores(counts: NDArray[np.int64], possible: NDArray[np.bool_], labels: NDArray[np.int64]) -> Scores:
+    """What a model that ignores context can reach: the training text's token frequencies, with one added to each."""
+    smoothed = np.where(possible, counts, 0) + 1.0
+    loss = -np.log(smoothed[labels] / smoothed[possible].sum()).mean()
+    return {"loss": float(loss), "accuracy": float((labels == smoothed.argmax()).mean())}
+
+
+def _teacher_answers(teacher: LiveTeacher, rows: TensorRows) -> tuple[Tensor, Tensor]:
+    return teacher.logprobs(rows), rows.labels
+
+
+def _student_answers(trainer: Trainer, language: str, rows: TensorRows) -> tuple[Tensor, Tensor]:
+    inputs = trainer.remapper.inputs({language: rows})
+    return trainer.engine(inputs.input_ids, inputs.attention_mask, inputs.positions), inputs.labels
+
+
+def _prefixed(prefix: str, scores: Scores) -> Scores:
+    return {f"{prefix}_{name}": value for name, value in scores.items()}

@@ -1,0 +1,225 @@
+"""Typed, validated settings: the one place where a default is written. Each field is also a flag."""
+
+import difflib
+import io
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from streamdistill.errors import UserError
+from streamdistill.teachers import presets
+
+RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
+WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
+
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+def _option(default: Any, metavar: str, description: str, shown: str | None = None, **limits: Any) -> Any:
+    """A field with what `--help` says of it. `shown` describes a default that is worked out later."""
+    return Field(default, description=description, json_schema_extra={"metavar": metavar, "shown": shown}, **limits)
+
+
+class Settings(BaseModel):
+    """Everything that a user can say about a run. Bad values raise `UserError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    teachers: dict[str, str] = _option(
+        ..., "LANG[=MODEL],…", f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id or folder."
+    )
+    corpus: dict[str, tuple[str, ...]] = _option(
+        {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
+    )
+    text_field: str = _option("text", "NAME", "The field or column that holds a document's text.")
+    encoding: str = _option("utf-8", "NAME", "The encoding of corpus files.")
+    seq_len: int = _option(512, "N", "Tokens in a row.", ge=3)
+    alpha: float = _option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
+    share: dict[str, float] = _option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
+    mask_rate: float = _option(0.15, "X", "Share of a row's ordinary tokens to mask.", gt=0, le=1)
+    mask_passes: int | None = _option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
+    seed: int = _option(0, "N", "Seeds the weights, the order of rows, the masks and dropout.", ge=0, lt=2**63)
+
+    recipe: Literal["thesis"] | None = _option(None, "thesis", "The published method. A flag beside it wins.")
+    student: str = _option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
+    top_k: int = _option(8, "N", "Teacher answers kept for each masked token.", ge=1)
+    kd_weight: Literal["anneal"] | float = _option(
+        "anneal", "anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant."
+    )
+    steps: int = _option(250_000, "N", "Optimizer steps.", ge=1)
+    batch_size: int = _option(128, "N", "Rows in a step, over all devices.", ge=1)
+    lr: float = _option(1e-4, "X", "Peak learning rate of AdamW.", ge=0)
+    warmup: float = _option(0.01, "X", "Warm-up: a share of the steps if under 1, else a number of steps.", ge=0)
+    lr_decay: Literal["linear", "none"] = _option("linear", "linear|none", "How the rate falls after the warm-up.")
+    weight_decay: float = _option(0.01, "X", "Weight decay; none on biases and norms.", ge=0)
+    clip_norm: float = _option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
+    dropout: float = _option(0.1, "X", "The student's hidden and attention dropout.", ge=0, lt=1)
+
+    devices: int | None = _option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
+    micro_batch_size: int | None = _option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
+    precision: Literal["auto", Precision] = _option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
+    deepspeed: Path | None = _option(None, "FILE", "A DeepSpeed config, such as those in configs/deepspeed.")
+
+    out: Path | None = _option(None, "DIR", "The run folder.", "runs/LANG-LANG")
+    work_dir: Path | None = _option(
+        None, "DIR", "Where token stores live.", f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
+    )
+    log_every: int = _option(10, "N", "Steps between lines of metrics.jsonl.", ge=1)
+    eval_every: int = _option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**(RECIPES.get(str(values.get("recipe")), {}) | values))
+        except ValidationError as error:
+            raise UserError(_explain(error)) from None
+
+    @classmethod
+    def load(cls, config: Path | str | None = None, **flags: Any) -> Self:
+        """The settings of a TOML file, overridden by `flags`."""
+        values = _read_toml(Path(config)) if config else {}
+        for name in {"corpus", "share"} & values.keys() & flags.keys():
+            # Replacing the whole table would quietly send the file's other languages back to their defaults.
+            flags[name] = _by_language(name, values[name]) | _by_language(name, flags[name])
+        return cls(**(values | flags))
+
+    def given(self) -> dict[str, Any]:
+        """The values that were chosen, not left at their default."""
+        return self.model_dump(include=self.model_fields_set, exclude_none=True)
+
+    def sources(self, language: str) -> tuple[str, ...]:
+        return self.corpus.get(language, (presets.default_corpus(language),))
+
+    @property
+    def run_folder(self) -> Path:
+        return self.out or Path("runs", "-".join(self.teachers))
+
+    @property
+    def work_folder(self) -> Path:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+        return Path(self.work_dir or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
+
+    @property
+    def warmup_steps(self) -> int:
+        return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
+
+    @field_validator("teachers", mode="before")
+    @classmethod
+    def _resolve_presets(cls, value: Any) -> dict[str, str]:
+        if isinstance(value, Mapping):
+            value = [f"{language}={model}" for language, model in value.items()]
+        entries = value if isinstance(value, list | tuple) else str(value).split(",")
+        teachers: dict[str, str] = {}
+        for entry in filter(str.strip, map(str, entries)):
+            language, _, model = (part.strip() for part in entry.partition("="))
+            if not re.fullmatch(r"\w[\w-]*", language):
+                raise ValueError(f"'{language}' is not a language name; write LANG=MODEL, as in xx={entry.strip()}")
+            if language in teachers:
+                raise ValueError(f"'{language}' is named twice")
+            if not model and language not in presets.TEACHERS:
+                raise ValueError(
+                    f"unknown language '{language}' (presets: {', '.join(presets.TEACHERS)}); "
+                    f"name its teacher, as in {language}=HUB_ID_OR_FOLDER"
+                )
+            teachers[language] = model or presets.TEACHERS[language]
+        if not teachers:
+            raise ValueError("name at least one language, as in mt,it")
+        return teachers
+
+    @field_validator("corpus", mode="before")
+    @classmethod
+    def _group_sources(cls, value: Any) -> dict[str, list[str]]:
+        return _by_language("corpus", value)
+
+    @field_validator("share", mode="before")
+    @classmethod
+    def _last_share(cls, value: Any) -> dict[str, str]:
+        return {language: shares[-1] for language, shares in _by_language("share", value).items()}
+
+    @field_validator("kd_weight", mode="before")
+    @classmethod
+    def _weight_in_range(cls, value: Any) -> str | float:
+        try:
+            if value == "anneal":
+                return "anneal"
+            if 0 <= float(value) <= 1:
+                return float(value)
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"expected 'anneal' or a number from 0 to 1, got {value!r}")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding=value)
+        except LookupError:
+            raise ValueError(f"'{value}' is not a text encoding; try utf-8, utf-16 or cp1252") from None
+        return value
+
+    @model_validator(mode="after")
+    def _languages_agree(self) -> Self:
+        for name, table in (("corpus", self.corpus), ("share", self.share)):
+            for language in sorted(table.keys() - self.teachers.keys()):
+                raise ValueError(
+                    f"{flag(name)} names '{language}', which is not in --teachers ({', '.join(self.teachers)})"
+                )
+        total = sum(self.share.values())
+        if not all(share > 0 for share in self.share.values()):
+            raise ValueError("--share must be above 0; leave a language out of --teachers to drop it")
+        if self.share.keys() == self.teachers.keys():
+            if abs(total - 1) > 1e-6:
+                raise ValueError(f"--share fixes every language, so the shares must add up to 1, not {total:g}")
+        elif total >= 1:
+            raise ValueError(f"--share adds up to {total:g}, which leaves nothing for the other languages")
+        return self
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _by_language(name: str, value: Any) -> dict[str, list[str]]:
+    """A table, or `LANG=VALUE` entries, as each language's values."""
+    if isinstance(value, Mapping):
+        value = [f"{language}={item}" for language, items in value.items() for item in _listed(items)]
+    table: dict[str, list[str]] = {}
+    for entry in _listed(value):
+        language, _, item = entry.partition("=")
+        if not item:
+            raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")
+        table.setdefault(language.strip(), []).append(item)
+    return table
+
+
+def _listed(value: Any) -> list[str]:
+    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"--config {path}: {error}") from None
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _explain(error: ValidationError) -> str:
+    """Pydantic's first complaint, in the terms of the command line. A misspelt name explains the others."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return message
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+        return f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else "")
+    if problem["type"] == "missing":
+        return f"{flag(name)} is required, as in --teachers mt,it"
+    if problem["type"] == "value_error":
+        return f"{flag(name)}: {message}"
+    return f"{flag(name)}: {message.replace('Input should be', 'expected')}, got {problem['input']!r}"

@@ -1,0 +1,1 @@
+"""The student: its model, loss and export."""

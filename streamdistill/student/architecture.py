@@ -1,0 +1,64 @@
+"""The student's shape, from a size name or a config file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import BertConfig, BertForMaskedLM
+
+from streamdistill.errors import UserError, first_line
+from streamdistill.settings import Settings
+from streamdistill.vocabulary.union import STUDENT_SPECIAL
+
+SIZES = {"base": (12, 768), "small": (4, 512), "mini": (4, 256), "tiny": (2, 128)}  # layers, width
+_HEAD_WIDTH = 64
+_MIN_POSITIONS = 512  # a student trained on short rows must still take a fine-tuning task's long ones
+
+
+def student_config(settings: Settings, vocabulary_size: int) -> BertConfig:
+    if settings.student in SIZES:
+        layers, width = SIZES[settings.student]
+        shape: dict[str, Any] = {"num_hidden_layers": layers, "hidden_size": width}
+    else:
+        shape = _read_config(Path(settings.student))
+    dropout = {"hidden_dropout_prob": settings.dropout, "attention_probs_dropout_prob": settings.dropout}
+    try:
+        width = shape.get("hidden_size", BertConfig().hidden_size)
+        defaults = dropout | {
+            "num_attention_heads": max(width // _HEAD_WIDTH, 1),
+            "intermediate_size": 4 * width,
+            "max_position_embeddings": max(_MIN_POSITIONS, settings.seq_len),
+        }
+        fixed = {"vocab_size": vocabulary_size, "pad_token_id": STUDENT_SPECIAL.pad, "dtype": "float32"}
+        config = BertConfig(**(defaults | shape | fixed | (dropout if "dropout" in settings.model_fields_set else {})))
+        parameter_count(config)
+    except Exception as error:  # transformers checks a config in many places, each with its own exception
+        raise UserError(f"--student {settings.student} is not a BERT that can be built: {first_line(error)}") from None
+    if config.max_position_embeddings < settings.seq_len:
+        raise UserError(
+            f"--seq-len {settings.seq_len} is past the {config.max_position_embeddings} positions of "
+            f"--student {settings.student}; raise its max_position_embeddings"
+        )
+    return config
+
+
+def parameter_count(config: BertConfig) -> int:
+    with torch.device("meta"):
+        return int(BertForMaskedLM(config).num_parameters())
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        shape = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError:
+        raise UserError(f"--student {path} is neither a size ({', '.join(SIZES)}) nor a config file") from None
+    except ValueError as error:
+        raise UserError(f"--student {path} is not JSON: {error}") from None
+    if not isinstance(shape, dict) or shape.get("model_type", "bert") != "bert" or shape.get("is_decoder"):
+        raise UserError(f"--student {path} must describe a BERT encoder")
+    known = BertConfig().to_dict()
+    if "model_type" not in shape and (unknown := sorted(shape.keys() - known.keys())):
+        # A file that transformers saved may hold anything. In one written by hand, this is a slip.
+        raise UserError(f"--student {path}: BertConfig has no '{unknown[0]}'")
+    return {name: value for name, value in shape.items() if name in known and name != "_name_or_path"}

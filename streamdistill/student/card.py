@@ -1,0 +1,50 @@
+"""The exported student's model card. It names no local path, since it is made to be uploaded."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_SHOWN_SETTINGS = ("steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed")
+
+
+def model_card(run: Mapping[str, Any], validation: Mapping[str, Mapping[str, float]]) -> str:
+    """From the content of `run.json`, and each language's last validation."""
+    languages, student = run["languages"], run["student"]
+    lines = [
+        "---",
+        f"language: {json.dumps(list(languages))}",
+        "library_name: transformers",
+        "pipeline_tag: fill-mask",
+        "tags: [streamdistill, distillation]",
+        "---",
+        "",
+        f"# A merged BERT for {', '.join(languages)}",
+        "",
+        f"A `BertForMaskedLM` of {student['parameters']:,} parameters and {student['vocabulary']:,} entries,",
+        "trained with streamdistill by the method of MergeDistill (Khanuja, Johnson & Talukdar, 2021).",
+        "",
+        "| language | teacher | revision | rows | share of rows |",
+        "|---|---|---|---|---|",
+    ]
+    for language, facts in languages.items():
+        revision = facts["revision"]
+        teacher = facts["teacher"] if revision else f"{Path(facts['teacher']).name} (a local model)"
+        lines.append(f"| {language} | {_cell(teacher)} | {revision or ''} | {facts['rows']:,} | {facts['share']:.1%} |")
+    lines += ["", "Settings: " + ", ".join(f"`{name}` {run['settings'][name]}" for name in _SHOWN_SETTINGS) + "."]
+    if validation:
+        lines += [
+            "",
+            "| held-out text | loss | accuracy | teacher's loss | teacher's accuracy |",
+            "|---|---|---|---|---|",
+        ]
+        lines += [
+            f"| {language} | {scores['loss']:.3f} | {scores['accuracy']:.1%} "
+            f"| {scores['teacher_loss']:.3f} | {scores['teacher_accuracy']:.1%} |"
+            for language, scores in validation.items()
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _cell(text: str) -> str:
+    return "".join(f"\\{character}" if character in "\\`*[]<>|" else character for character in text)

@@ -1,0 +1,1 @@
+"""Frozen teachers, and the targets that they give."""

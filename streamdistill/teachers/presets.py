@@ -1,0 +1,14 @@
+"""The teachers and the text that a bare language name stands for."""
+
+TEACHERS = {
+    "mt": "MLRS/BERTu",
+    "it": "dbmdz/bert-base-italian-cased",
+    "en": "google-bert/bert-base-cased",
+    "de": "google-bert/bert-base-german-cased",
+    # The thesis names bert-base-arabert, which needs Farasa-segmented text. v02 takes plain text.
+    "ar": "aubmindlab/bert-base-arabertv02",
+}
+
+
+def default_corpus(language: str) -> str:
+    return f"hf:wikimedia/wikipedia:20231101.{language}"

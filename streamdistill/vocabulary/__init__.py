@@ -1,0 +1,1 @@
+"""The teachers' vocabularies and their union."""

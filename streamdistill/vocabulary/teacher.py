@@ -1,0 +1,86 @@
+"""One teacher's WordPiece vocabulary, and which of its entries text can produce."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+CONTINUATION = "##"
+
+
+class SpecialIds(NamedTuple):
+    pad: int
+    unk: int
+    cls: int
+    sep: int
+    mask: int
+
+
+@dataclass(frozen=True)
+class TeacherVocabulary:
+    tokenizer_json: str
+    special: SpecialIds
+    size: int  # rows of the teacher's head, which may be more than the tokenizer has entries
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.tokenizer_json)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.encode_special_tokens = True  # a literal "[MASK]" in a document stays text
+        return tokenizer
+
+    @cached_property
+    def entries(self) -> dict[int, str]:
+        """Token strings in the order of their ids, with word continuations marked as the student marks them."""
+        prefix = self.tokenizer.model.continuing_subword_prefix
+        return {
+            teacher_id: CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token
+            for token, teacher_id in sorted(self.tokenizer.get_vocab().items(), key=lambda entry: entry[1])
+        }
+
+    @cached_property
+    def added_words(self) -> dict[int, str]:
+        """Entries that are matched in text before it is split into words, such as AraBERT's link marker."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        return {i: token.content for i, token in added.items() if not token.special and i not in self.special}
+
+    @cached_property
+    def ordinary_ids(self) -> NDArray[np.int64]:
+        """The entries that text can produce. A placeholder such as `[unused1]` is split apart before any lookup."""
+        reserved = {*self.special, *self.tokenizer.get_added_tokens_decoder()}
+        whole = [i for i, token in self.entries.items() if i not in reserved and self._stays_whole(token)]
+        return np.array(sorted([*whole, *self.added_words]), dtype=np.int64)
+
+    @cached_property
+    def possible(self) -> NDArray[np.bool_]:
+        """For each head row, whether it can be the right answer."""
+        possible = np.zeros(self.size, dtype=np.bool_)
+        possible[self.ordinary_ids] = True
+        return possible
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that cut text alike, whichever version of `tokenizers` saved them."""
+        saved = json.loads(self.tokenizer_json)
+        rules = [saved["normalizer"], saved["pre_tokenizer"], self.special, self.entries, self.added_words]
+        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+
+    def normalize(self, text: str) -> str:
+        normalizer = self.tokenizer.normalizer
+        return normalizer.normalize_str(text) if normalizer else text
+
+    def words(self, text: str) -> list[str]:
+        """`text` as the pieces of the vocabulary are looked up in it."""
+        splitter, text = self.tokenizer.pre_tokenizer, self.normalize(text)
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
+
+    def _stays_whole(self, token: str) -> bool:
+        if token.startswith(CONTINUATION) and token != CONTINUATION:
+            token = "x" + token.removeprefix(CONTINUATION)
+        return self.words(token) == [token]

@@ -1,0 +1,45 @@
+from unittest.mock import patch
+
+import pytest
+import torch
+from transformers import BertConfig, BertForMaskedLM
+
+from streamdistill.bert import forward
+from streamdistill.bert.dropout import dropout
+
+
+def shrink(values, p, training=True, inplace=False):
+    """Stands in for dropout on both sides, and shows where it is applied and at what rate."""
+    return values * (1 - p) if training else values
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("padded", [False, True])
+def test_logits_and_gradients_equal_the_stock_ones(training, padded):
+    torch.manual_seed(0)
+    shape = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
+    rates = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}
+    config = BertConfig(vocab_size=30, initializer_range=0.3, attn_implementation="eager", **shape, **rates)
+    model = BertForMaskedLM(config).double().train(training)
+    ids, positions = torch.randint(30, (3, 7)), torch.tensor([1, 2, 9, 16])
+    mask = torch.arange(7) < torch.tensor([[7], [4], [6]]) if padded else None
+
+    with patch("torch.nn.functional.dropout", shrink), patch.object(forward, "dropout", shrink):
+        ours = forward.masked_logits(model, ids, mask, positions)
+        stock = model(input_ids=ids, attention_mask=mask).logits.flatten(0, 1)[positions]
+
+    torch.testing.assert_close(ours, stock)
+    torch.testing.assert_close(*(torch.autograd.grad(it.sin().sum(), list(model.parameters())) for it in (ours, stock)))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(rate):
+    ones = torch.ones(1001, 999)
+    torch.manual_seed(0)
+    first, second = dropout(ones, rate), dropout(ones, rate)
+    assert (first == 0).float().mean() == pytest.approx(rate, abs=0.002)
+    assert first.max() == pytest.approx(1 / (1 - rate), rel=1e-3)
+    assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(rate**2, abs=0.002)
+    assert ((first[:, 1:] == 0) & (first[:, :-1] == 0)).float().mean() == pytest.approx(rate**2, abs=0.002)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones, rate), first)

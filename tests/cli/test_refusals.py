@@ -1,0 +1,68 @@
+"""Each mistake gets one line and status 2, before any training."""
+
+import shutil
+
+import pytest
+from tokenizers import ByteLevelBPETokenizer
+from transformers import AutoModel, PreTrainedTokenizerFast
+
+from tests.support.world import VOCABULARIES, make_teacher, make_tokenizer, write_lines
+
+
+@pytest.fixture(scope="module")
+def broken(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("broken")
+    for name in ("headless", "no-tokenizer", "cut-weights", "bpe", "other-tokenizer"):
+        shutil.copytree(world.teacher("aa"), folder / name)
+    AutoModel.from_pretrained(world.teacher("aa")).save_pretrained(folder / "headless")
+    for file in (folder / "no-tokenizer").glob("tokenizer*"):
+        file.unlink()
+    (folder / "cut-weights" / "model.safetensors").write_bytes(b"\x10\0\0")
+    bpe = ByteLevelBPETokenizer()
+    bpe.train_from_iterator(["dar kelb"], show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer).save_pretrained(folder / "bpe")
+    make_tokenizer([*VOCABULARIES["aa"], *"abcdefgh"]).save_pretrained(folder / "other-tokenizer")
+    make_teacher(folder / "mpnet", VOCABULARIES["aa"], "mpnet")
+    write_lines(folder / "blank.txt", ["", "  "])
+    write_lines(folder / "foreign.txt", ["αβγ δεζ"])
+    write_lines(folder / "slip.json", ['{"hiden_size": 8}'])
+    write_lines(folder / "slip.toml", ["batchsize = 8"])
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"teachers": "mt,xx"}, "--teachers: unknown language 'xx' (presets: mt, it, en, de, ar)"),
+        ({"teachers": None}, "--teachers is required"),
+        ({"corpus": "zz=text.txt"}, "--corpus names 'zz', which is not in --teachers"),
+        ({"corpus": "aa={}/[red]nowhere\x1b.txt"}, "[red]nowhere\\x1b.txt does not exist"),
+        ({"corpus": "aa={}/blank.txt"}, "blank.txt is empty"),
+        ({"corpus": "aa={}/foreign.txt"}, "corpus for 'aa': its teacher"),
+        ({"teachers": "aa={}/headless"}, "headless has no trained masked-LM head"),
+        ({"teachers": "aa={}/no-tokenizer"}, "no-tokenizer has no tokenizer files"),
+        ({"teachers": "aa={}/cut-weights"}, "teacher for 'aa': cannot load a masked LM"),
+        ({"teachers": "aa={}/bpe"}, "has a BPE tokenizer"),
+        ({"teachers": "aa={}/other-tokenizer"}, "give it the tokenizer that it was trained with"),
+        ({"teachers": "aa={}"}, "has no config.json"),
+        ({"seq_len": 65, "student": "tiny"}, "teacher for 'aa': --seq-len 65 is past the 64 tokens"),
+        ({"seq_len": 63, "teachers": "aa={}/mpnet"}, "--seq-len 63 is past the 62 tokens"),
+        ({"seq_len": 65}, "--seq-len 65 is past the 64 positions of --student"),
+        ({"top_k": 1000}, "--top-k 1000 is more than"),
+        ({"devices": 3}, "--batch-size 8 cannot be shared by 3 ranks; use 9"),
+        ({"micro_batch_size": 3}, "--micro-batch-size 3 does not divide the 8 rows"),
+        ({"student": "huge"}, "--student huge is neither a size (base, small, mini, tiny) nor a config file"),
+        ({"student": "{}/slip.json"}, "BertConfig has no 'hiden_size'"),
+        ({"config": "{}/slip.toml"}, "unknown setting 'batchsize'; did you mean 'batch_size'?"),
+        ({"steps": "many"}, "--steps: expected a valid integer"),
+        ({"work_dir": "{}/blank.txt/work"}, "cannot write its tokens"),
+    ],
+    ids=str,
+)
+def test_refusal(changes, message, cli, world, broken, tmp_path):
+    changes = {name: value.format(broken) if isinstance(value, str) else value for name, value in changes.items()}
+    error = cli("train", *world.flags(["aa"], out=tmp_path, **changes), status=2)
+    assert error.startswith("error: ")
+    assert error.count("\n") == 1
+    assert message in error
+    assert not list(tmp_path.glob("[!.]*"))

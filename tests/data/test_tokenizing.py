@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from transformers import AutoTokenizer
+
+from streamdistill.data import tokenizing
+from streamdistill.teachers.loading import inspect, locate
+from tests.support.world import ROLES, make_documents, make_teacher, write_lines
+
+
+def test_a_store_is_reused_until_its_text_changes(tokenize, tmp_path, monkeypatch):
+    path = write_lines(tmp_path / "a.txt", ["dar 1"])
+    first, before = tokenize(path), path.stat()
+    with monkeypatch.context() as patch:
+        patch.delattr(tokenizing, "_build")
+        assert tokenize(path) == first
+    write_lines(path, ["dar 2"])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert tokenize(path).tokens.tolist() != first.tokens.tolist()
+
+
+def test_an_interrupted_build_leaves_nothing_to_trust(tokenize, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    path = write_lines(tmp_path / "a.txt", ["dar"])
+    with monkeypatch.context() as patch:
+        patch.setattr(tokenizing, "write_json", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            tokenize(path)
+    assert tokenize(path).documents == 1
+
+
+def test_a_long_document_stays_one_and_loses_nothing(tokenize, world, tmp_path, monkeypatch):
+    monkeypatch.setattr(tokenizing, "PASSAGE_CHARACTERS", 100)
+    monkeypatch.setattr(tokenizing, "_BATCH_CHARACTERS", 300)
+    text = " ".join(make_documents("aa", 50))
+    store = tokenize(write_lines(tmp_path / "a.txt", [text]))
+    assert len(store.passages) > 20
+    assert store.tokens.tolist() == AutoTokenizer.from_pretrained(world.teacher("aa"))(text).input_ids[1:]
+
+
+def test_special_tokens_in_a_document_stay_text(tokenize, vocabulary, tmp_path):
+    tokens = tokenize(write_lines(tmp_path / "a.txt", ["[MASK] dar [SEP]"])).tokens
+    assert [vocabulary.entries[number] for number in tokens] == ["[", "[UNK]", "]", "dar", "[", "[UNK]", "]", "[SEP]"]
+
+
+def test_ids_take_two_bytes_unless_they_need_four(tokenize, tmp_path):
+    path = write_lines(tmp_path / "a.txt", ["w69000 w1"])
+    large = make_teacher(tmp_path / "large", [*ROLES, *(f"w{number}" for number in range(5, 70_000))])
+    assert tokenize(path).tokens.itemsize == 2
+    assert tokenize(path, vocabulary=inspect(locate(str(large))).vocabulary).tokens.tolist() == [69_000, 1, 3]

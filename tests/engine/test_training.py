@@ -1,0 +1,192 @@
+"""What a run does and leaves, on one rank."""
+
+import json
+import math
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+import streamdistill
+from streamdistill import Progress, RunError, Settings, UserError
+from streamdistill.engine import run_folder
+from streamdistill.engine.ranks import join
+from streamdistill.engine.training import set_up
+from streamdistill.teachers.live import LiveTeacher
+from tests.support.dense import DenseTeacher
+from tests.support.running import CONFIGS, column, job_of, steps_of, validations_of, weights_of
+from tests.support.world import VOCABULARIES, make_teacher, write_lines
+
+
+def trainer_of(values):
+    return set_up(Settings(**values | {"eval_every": 0}), join(), Progress())[0]
+
+
+@pytest.fixture(scope="module")
+def finished(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    streamdistill.train(**world.values(out=folder, steps=41, warmup=4, lr=1e-2, eval_every=30))
+    return folder
+
+
+def test_metrics_follow_the_schedules(finished):
+    records = steps_of(finished)
+    assert [record["step"] for record in records] == list(range(1, 42))
+    assert column(finished, "lambda") == pytest.approx([1 - step / 40 for step in range(41)])
+    assert column(finished, "lr") == pytest.approx([0.0025, 0.005, 0.0075] + [n / 3800 for n in range(38, 0, -1)])
+    for record in records:
+        assert sum(record["sequences"].values()) == 8
+        assert 7 * 16 < record["tokens"] <= 8 * 16
+        assert record["seconds"] > 0
+    assert records[-1]["mlm_loss"] < records[0]["mlm_loss"] - 0.5
+
+
+def test_tensorboard_holds_the_same_figures(finished):
+    events = EventAccumulator(str(finished / "tensorboard")).Reload()
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(column(finished, "loss"))
+    expected = {step: scores["bb"]["accuracy"] for step, scores in validations_of(finished).items()}
+    assert {event.step: event.value for event in events.Scalars("validation/bb/accuracy")} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("language", ["aa", "bb"])
+def test_validation_equals_stock_models_and_a_count_of_tokens(language, finished, world):
+    assert list(validations_of(finished)) == [30, 41]
+    corpus = job_of(world.values()).corpora[language]
+    teacher = DenseTeacher(world.teacher(language))
+    student = AutoModelForMaskedLM.from_pretrained(finished / "model")
+    vocabulary = AutoTokenizer.from_pretrained(finished / "model").get_vocab()
+    training = corpus.masked(*torch.stack([torch.arange(len(corpus)), torch.zeros(len(corpus))]).long().numpy())
+    training.input_ids.ravel()[training.positions] = training.labels
+    counts = {n: int((training.input_ids == n).sum()) + 1 for n in teacher.tokens if teacher.is_possible(n)}
+
+    answers = {"": [], "teacher_": [], "frequency_": []}
+    for ids, places, labels, logits in teacher.rows(corpus.validation()):
+        ours = student(torch.tensor([[vocabulary[teacher.tokens[number]] for number in ids]])).logits[0, places]
+        for place, label in enumerate(labels):
+            student_label = vocabulary[teacher.tokens[label]]
+            answers[""].append((ours[place].softmax(0)[student_label].item(), ours[place].argmax() == student_label))
+            answers["teacher_"].append((logits[place].softmax(0)[label].item(), logits[place].argmax() == label))
+            answers["frequency_"].append((counts[label] / sum(counts.values()), label == max(counts, key=counts.get)))
+
+    scores = validations_of(finished)[41][language]
+    for model, pairs in answers.items():
+        assert scores[f"{model}loss"] == pytest.approx(sum(-math.log(p) for p, _ in pairs) / len(pairs), rel=1e-5)
+        assert scores[f"{model}accuracy"] == pytest.approx(sum(bool(right) for _, right in pairs) / len(pairs))
+
+
+def test_the_model_card_names_no_local_path(finished, world):
+    card = (finished / "model" / "README.md").read_text()
+    assert "teacher-aa (a local model)" in card
+    assert not any(str(world.folder) in file.read_text() for file in (finished / "model").glob("*.[jm][sd]*"))
+
+
+def test_validation_and_logging_do_not_change_a_run_with_dropout(world, tmp_path):
+    variants = {"plain": {"eval_every": 0}, "watched": {"eval_every": 1, "log_every": 2}, "reseeded": {"seed": 1}}
+    for name, changes in variants.items():
+        streamdistill.train(**world.values(out=tmp_path / name, dropout=0.3, **changes))
+    plain, watched, reseeded = (weights_of(tmp_path / name) for name in variants)
+    assert validations_of(tmp_path / "plain") == {}
+    assert all(torch.equal(plain[name], watched[name]) for name in plain)
+    assert not any(torch.equal(plain[name], reseeded[name]) for name in plain)
+
+
+@pytest.mark.parametrize("file", ["zero0", "zero3"])
+def test_teachers_never_change(file, world):
+    trainer = trainer_of(world.values(deepspeed=CONFIGS / f"{file}.json", precision="bf16", lr=0.1))
+    for step in (1, 2, 3):
+        trainer.step(trainer.work(step))
+    for language, teacher in trainer.teachers.items():
+        stock = AutoModelForMaskedLM.from_pretrained(world.teacher(language)).to(torch.bfloat16)
+        assert not teacher.model.training
+        for parameter, expected in zip(teacher.model.parameters(), stock.parameters(), strict=True):
+            assert parameter.dtype == torch.bfloat16
+            assert torch.equal(parameter, expected)
+            assert parameter.grad is None
+
+
+@pytest.mark.parametrize(("weight", "calls"), [("anneal", 3), (0, 0)])
+def test_one_teacher_call_per_language_and_micro_batch(weight, calls, world, monkeypatch):
+    trainer = trainer_of(world.values(kd_weight=weight, micro_batch_size=4, share=["aa=0.25"]))
+    seen, logprobs = [], LiveTeacher.logprobs
+    monkeypatch.setattr(LiveTeacher, "logprobs", lambda self, rows: seen.append(rows) or logprobs(self, rows))
+    record = trainer.step(trainer.work(1))
+    assert len(seen) == calls
+    assert (record["kd_loss"] > 0) == (calls > 0)
+
+
+class Watcher(TorchDispatchMode):
+    """Notes the shape of every result, and each operation that on a GPU would wait for the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.shapes, self.waits = set(), []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        self.shapes |= {leaf.shape for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)}
+        by_mask = "index" in str(operation) and any(
+            getattr(x, "dtype", None) == torch.bool for x in tree_leaves(args[1:])
+        )
+        if by_mask or any(name in str(operation) for name in ("_local_scalar_dense", "nonzero", "masked_select")):
+            self.waits.append(operation)
+        return result
+
+
+def watch_a_step(values):
+    trainer = trainer_of(values)
+    trainer.step(trainer.work(1))
+    work = trainer.work(2)
+    with Watcher() as watcher:
+        trainer.step(work)
+    return trainer, work, watcher
+
+
+def test_no_tensor_holds_logits_for_unmasked_tokens(world):
+    trainer, work, watcher = watch_a_step(world.values(seq_len=60))
+    sizes = {len(trainer.job.union), *(teacher.vocabulary.size for teacher in trainer.job.teachers.values())}
+    logits = [shape.numel() // shape[-1] for shape in watcher.shapes if len(shape) > 1 and shape[-1] in sizes]
+    assert max(logits) == work.masked_count < 0.2 * 8 * 60
+
+
+def test_more_micro_batches_bring_no_more_waits_for_the_device(world):
+    one, eight = (watch_a_step(world.values(micro_batch_size=size))[2].waits for size in (8, 1))
+    assert 0 < len(one) == len(eight)
+
+
+def test_one_sentence_is_a_corpus_and_three_languages_share_two_teachers(world, tmp_path):
+    values = world.values(out=tmp_path / "run", share=["cc=0.25"])
+    values["teachers"] += f",cc={world.teacher('aa')}"
+    values["corpus"].append(f"cc={write_lines(tmp_path / 'cc.txt', ['dar kelb.'])}")
+    streamdistill.train(**values)
+    assert [counts["cc"] for counts in column(tmp_path / "run", "sequences")] == [2, 2, 2]
+    assert set(validations_of(tmp_path / "run")[3]) == {"aa", "bb"}
+    teachers = trainer_of(values).teachers
+    assert teachers["cc"] is teachers["aa"]
+
+
+def test_a_loss_that_is_not_finite_stops_before_the_update(world):
+    trainer = trainer_of(world.values())
+    trainer.teachers["bb"].model.vocab_projector.bias.fill_(math.nan)
+    before = [parameter.clone() for parameter in trainer.engine.parameters()]
+    with pytest.raises(RunError, match="not finite at step 1"):
+        trainer.step(trainer.work(1))
+    assert all(map(torch.equal, before, trainer.engine.parameters()))
+
+
+def test_a_folder_that_holds_a_run_or_is_in_use_is_left_alone(finished, world, tmp_path):
+    before = (finished / "metrics.jsonl").read_text()
+    with pytest.raises(UserError, match="already holds a run"):
+        streamdistill.train(**world.values(out=finished))
+    assert (finished / "metrics.jsonl").read_text() == before
+    with run_folder.claimed(tmp_path), pytest.raises(UserError, match="in use by another process"):
+        streamdistill.train(**world.values(out=tmp_path))
+
+
+def test_a_cased_teacher_beside_an_uncased_one_gives_a_cased_student_with_accents(world, tmp_path):
+    uncased = make_teacher(tmp_path / "uncased", [*VOCABULARIES["bb"], "citta"], do_lower_case=True)
+    model = streamdistill.train(**world.values(teachers=f"bb={uncased},aa={world.teacher('aa')}", out=tmp_path / "run"))
+    assert AutoTokenizer.from_pretrained(model).tokenize("Żejt ġobon citta") == ["Żejt", "ġobon", "citta"]
+    assert json.loads((model / "config.json").read_text())["pad_token_id"] == 0

@@ -1,0 +1,70 @@
+"""Downloaded teachers on real text."""
+
+import json
+import re
+import sys
+
+import pytest
+import torch
+
+import streamdistill
+from streamdistill.data import tensors
+from streamdistill.teachers.presets import TEACHERS
+from streamdistill.teachers.targets import Remapper
+from tests.support.dense import DenseTeacher, dense_rows
+from tests.support.running import PROGRAM, column, deepspeed, job_of, run, validations_of
+
+pytestmark = pytest.mark.real
+CPU = torch.device("cpu")
+
+FILL_MASK_WITHOUT_US = """
+import json, sys
+sys.modules["streamdistill"] = None
+from transformers import pipeline
+fill_mask = pipeline("fill-mask", model=sys.argv[1])
+prompts = ["Paris is the capital of France[MASK]", "Berlin ist die Hauptstadt von Deutschland[MASK]"]
+print(json.dumps([answer["token_str"] for prompt in prompts for answer in fill_mask(prompt, top_k=50)]))
+"""
+
+
+def test_targets_equal_those_from_dense_logits(corpus):
+    job = job_of({"teachers": "en,de", "corpus": [corpus("en"), corpus("de")], "seq_len": 128, "batch_size": 6})
+    assert len(job.union) == 54_364
+    batch, teachers = job.batches.at(1), job.load_teachers("fp32", CPU)
+    staged = tensors.stage(batch, CPU)
+    first_choices = teachers["de"].top_k(staged["de"], 1).teacher_ids.flatten().tolist()
+    assert "[unused_punctuation0]" in [job.teachers["de"].vocabulary.entries[number] for number in first_choices]
+
+    stock = {language: DenseTeacher(TEACHERS[language]) for language in teachers}
+    expected = torch.cat([row.targets for row in dense_rows(batch, stock, job.union.tokenizer(512))])
+    targets = Remapper(job.union, CPU).targets(staged, teachers, 8)
+    torch.testing.assert_close(torch.zeros_like(expected).scatter_add(1, *targets), expected, rtol=0, atol=1e-4)
+
+
+def test_two_ranks_learn_both_languages_and_export_a_stock_model(corpus, tmp_path):
+    size = ["--student=tiny", "--steps=40", "--batch-size=16", "--seq-len=32", "--lr=3e-3"]
+    text = ["--teachers=en,de", "--corpus", corpus("en"), "--corpus", corpus("de")]
+    run(*deepspeed(2), "--module", "streamdistill", "train", *text, *size, "--out", tmp_path)
+    for scores in validations_of(tmp_path)[40].values():
+        assert scores["teacher_accuracy"] > 0.4
+        assert (
+            scores["teacher_loss"] < scores["frequency_loss"] < scores["loss"] < column(tmp_path, "mlm_loss")[0] - 1.5
+        )
+    answers = json.loads(run(sys.executable, "-c", FILL_MASK_WITHOUT_US, tmp_path / "model").splitlines()[-1])
+    assert "." in answers
+    assert not [answer for answer in answers if re.fullmatch(r"\[.+\]", answer)]
+
+
+def test_three_teachers_of_two_architectures(corpus, tmp_path):
+    teachers = "en=distilbert/distilbert-base-cased,de,it=google-bert/bert-base-multilingual-cased"
+    size = {"student": "tiny", "steps": 8, "batch_size": 6, "seq_len": 32, "lr": 3e-3, "eval_every": 0, "log_every": 1}
+    streamdistill.train(teachers=teachers, corpus=list(map(corpus, ["en", "de", "it"])), out=tmp_path, **size)
+    assert all(min(counts.values()) > 0 for counts in column(tmp_path, "sequences"))
+    assert column(tmp_path, "kd_loss")[-1] < column(tmp_path, "kd_loss")[0] - 0.3
+
+
+def test_the_demo_ends_with_right_answers_in_both_languages(tmp_path):
+    output = run(*PROGRAM, "demo", cwd=tmp_path)
+    answers = re.findall(r"\[MASK\].*?\.\s+(\S+) \d+%", output)
+    assert answers == ["milk", "river", "reads", "Milch", "Fluss", "liest"]
+    assert not list(tmp_path.iterdir())

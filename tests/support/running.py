@@ -1,0 +1,74 @@
+"""Running the product, in this process or as a user would, and reading what it leaves."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from streamdistill import Progress, Settings
+from streamdistill.engine.job import open_job
+from streamdistill.engine.preparation import prepare
+
+ROOT = Path(__file__).parents[2]
+CONFIGS = ROOT / "configs" / "deepspeed"
+BIN = Path(sys.executable).parent
+PROGRAM = [sys.executable, "-m", "streamdistill"]
+
+
+def deepspeed(ranks):
+    return [BIN / "deepspeed", f"--num_gpus={ranks}"]
+
+
+def start(*command, env=None, **options):
+    environment = {name: value for name, value in os.environ.items() if name != "LOCAL_RANK"} | (env or {})
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": ROOT} | options
+    return subprocess.Popen(list(map(str, command)), env=environment, text=True, **options)
+
+
+def finish(process, status=0, timeout=900):
+    """Everything that the process printed."""
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    finally:
+        process.terminate()
+    assert process.returncode == status, output
+    return output
+
+
+def run(*command, status=0, **options):
+    return finish(start(*command, **options), status)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def job_of(values):
+    settings = Settings(**values)
+    return open_job(settings, prepare(settings, Progress()))
+
+
+def _records(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def steps_of(folder):
+    return [record for record in _records(folder) if "validation" not in record]
+
+
+def validations_of(folder):
+    return {record["step"]: record["validation"] for record in _records(folder) if "validation" in record}
+
+
+def column(folder, name):
+    return [record[name] for record in steps_of(folder)]
+
+
+def weights_of(folder):
+    return load_file(folder / "model" / "model.safetensors")

@@ -1,0 +1,45 @@
+import pytest
+
+from streamdistill import Settings, UserError
+
+
+def test_defaults_are_those_of_the_thesis():
+    settings = Settings(teachers="mt,it")
+    assert settings.teachers == {"mt": "MLRS/BERTu", "it": "dbmdz/bert-base-italian-cased"}
+    assert (settings.student, settings.batch_size, settings.steps, settings.seq_len) == ("base", 128, 250_000, 512)
+    assert (settings.lr, settings.weight_decay, settings.warmup_steps) == (1e-4, 0.01, 2500)
+    assert (settings.alpha, settings.top_k, settings.mask_rate, settings.mask_passes) == (0.7, 8, 0.15, None)
+
+
+def test_the_recipe_fixes_the_masks_unless_a_flag_says_otherwise():
+    assert Settings(teachers="mt", recipe="thesis").mask_passes == 1
+    assert Settings(teachers="mt", recipe="thesis", mask_passes="3").mask_passes == 3
+
+
+def test_flags_win_over_a_file_language_by_language(tmp_path):
+    text = '\ufeffteachers = ["mt", "it"]\nseq-len = 64\nsteps = 5\n[corpus]\nmt = "a.txt"\nit = ["b.txt", "c=d.txt"]\n'
+    (tmp_path / "run.toml").write_text(text, encoding="utf-8", newline="\r\n")
+    settings = Settings.load(tmp_path / "run.toml", steps="7", corpus=["mt=x.txt", "mt=y.txt"])
+    assert (settings.seq_len, settings.steps) == (64, 7)
+    assert settings.corpus == {"mt": ("x.txt", "y.txt"), "it": ("b.txt", "c=d.txt")}
+    assert Settings(**settings.given()) == settings
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"teachers": "mt,mt"}, "'mt' is named twice"),
+        ({"teachers": "MLRS/BERTu"}, "is not a language name"),
+        ({"corpus": "text.txt"}, "needs a language and a value"),
+        ({"share": ["mt=1"]}, "leaves nothing"),
+        ({"share": ["mt=0.2", "it=0.2"]}, "must add up to 1"),
+        ({"share": ["mt=-0.1"]}, "must be above 0"),
+        ({"kd_weight": "1.5"}, "'anneal' or a number from 0 to 1"),
+        ({"lr": "nan"}, "--lr: expected a finite number"),
+        ({"mask_rate": 15}, "--mask-rate: expected less than or equal to 1"),
+        ({"encoding": "zip"}, "not a text encoding"),
+    ],
+)
+def test_bad_values_are_named(values, message):
+    with pytest.raises(UserError, match=message):
+        Settings(**{"teachers": "mt,it"} | values)
