@@ -6,7 +6,7 @@ from streamdistill.settings import Settings
 
 PROMPTS = {
     "en": ("The cat drinks cold [MASK].", "Fish swim in the [MASK].", "My sister [MASK] a book."),
-    "de": ("Die Katze mag kalte [MASK].", "Die Fische leben im [MASK].", "Meine Schwester [MASK] ein Buch."),
+    "de": ("Die Katze mag gute [MASK].", "Die Fische leben im [MASK].", "Meine Schwester [MASK] ein Buch."),
 }
 
 
@@ -14,11 +14,12 @@ def demo_settings(out: Path | None) -> Settings:
     return Settings(
         teachers=list(PROMPTS),
         corpus={language: Path(__file__).with_name(f"{language}.txt") for language in PROMPTS},
-        student="tiny",
+        student=str(Path(__file__).with_name("student.json")),
         seq_len=9,  # each sentence has six tokens, so that a row holds exactly one
         batch_size=32,
-        steps=300,
-        lr=3e-3,
+        steps=250,
+        lr=2e-3,
+        lr_decay="none",
         warmup=0.1,
         dropout=0,
         mask_rate=0.25,
