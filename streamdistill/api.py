@@ -1,8 +1,10 @@
 """The commands as functions. Each takes `Settings`, or its fields as keywords, and imports PyTorch when called."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamdistill.analysis.bench.figures import Bench, Prices
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 
@@ -24,6 +26,29 @@ def plan(settings: Settings | None = None, *, progress: Progress | None = None, 
     from streamdistill.analysis.planning import make_plan
 
     return make_plan(settings, progress or Progress())
+
+
+def cache(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:
+    """Store the teachers' answers for whole corpora, and return the cache folder."""
+    settings = _settings(settings, values)
+    from streamdistill.engine.caching import write_cache
+
+    return write_cache(settings, progress or Progress())
+
+
+def bench(
+    settings: Settings | None = None,
+    *,
+    sequences: Mapping[str, int] | None = None,
+    prices: Prices | None = None,
+    progress: Progress | None = None,
+    **values: Any,
+) -> Bench:
+    """Measure live and cached training here, and project both to the run that the settings describe."""
+    settings = _settings(settings, values)
+    from streamdistill.analysis.bench.running import run_bench
+
+    return run_bench(settings, sequences or {}, prices or Prices(), progress or Progress())
 
 
 def _settings(settings: Settings | None, values: dict[str, Any]) -> Settings:

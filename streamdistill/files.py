@@ -1,6 +1,8 @@
 """Writing files and folders so that they appear whole or not at all."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ def staged(path: Path) -> Iterator[Path]:
     _remove(draft)
     try:
         yield draft
+        for entry in (*draft.rglob("*"), draft):
+            _flush(entry)  # or a power cut could leave the new name on empty files
         draft.replace(path)
     finally:
         _remove(draft)
@@ -23,6 +27,17 @@ def staged(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: Any) -> None:
     with staged(path) as draft:
         draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _flush(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as file:
+            os.fsync(file)
 
 
 def _remove(path: Path) -> None:

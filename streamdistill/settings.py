@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from streamdistill.errors import UserError
 from streamdistill.teachers import presets
+from streamdistill.teachers.cache.manifest import Manifest, cached_languages
 
 RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
@@ -36,6 +37,7 @@ class Settings(BaseModel):
     corpus: dict[str, tuple[str, ...]] = _option(
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
     )
+    cache: Path | None = _option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
     text_field: str = _option("text", "NAME", "The field or column that holds a document's text.")
     encoding: str = _option("utf-8", "NAME", "The encoding of corpus files.")
     seq_len: int = _option(512, "N", "Tokens in a row.", ge=3)
@@ -73,6 +75,8 @@ class Settings(BaseModel):
     eval_every: int = _option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
 
     def __init__(self, **values: Any) -> None:
+        if values.get("cache"):
+            values["teachers"] = _with_cached_teachers(values.get("teachers"), Path(values["cache"]))
         try:
             super().__init__(**(RECIPES.get(str(values.get("recipe")), {}) | values))
         except ValidationError as error:
@@ -99,6 +103,11 @@ class Settings(BaseModel):
         return self.out or Path("runs", "-".join(self.teachers))
 
     @property
+    def cache_folder(self) -> Path:
+        """Where the `cache` command writes."""
+        return self.out or Path("cache")
+
+    @property
     def work_folder(self) -> Path:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         return Path(self.work_dir or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
@@ -110,14 +119,11 @@ class Settings(BaseModel):
     @field_validator("teachers", mode="before")
     @classmethod
     def _resolve_presets(cls, value: Any) -> dict[str, str]:
-        if isinstance(value, Mapping):
-            value = [f"{language}={model}" for language, model in value.items()]
-        entries = value if isinstance(value, list | tuple) else str(value).split(",")
         teachers: dict[str, str] = {}
-        for entry in filter(str.strip, map(str, entries)):
+        for entry in _teacher_entries(value):
             language, _, model = (part.strip() for part in entry.partition("="))
             if not re.fullmatch(r"\w[\w-]*", language):
-                raise ValueError(f"'{language}' is not a language name; write LANG=MODEL, as in xx={entry.strip()}")
+                raise ValueError(f"'{language}' is not a language name; write LANG=MODEL, as in xx={entry}")
             if language in teachers:
                 raise ValueError(f"'{language}' is named twice")
             if not model and language not in presets.TEACHERS:
@@ -181,6 +187,26 @@ class Settings(BaseModel):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _teacher_entries(value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        value = [f"{language}={model}" for language, model in value.items()]
+    entries = value if isinstance(value, list | tuple) else str(value).split(",")
+    return [entry for item in entries if (entry := str(item).strip())]
+
+
+def _with_cached_teachers(teachers: Any, cache: Path) -> list[str]:
+    """With no teachers named, all of the cache's. A bare name that is no preset means the cache's teacher too."""
+    found = cached_languages(cache)
+    if teachers is None and not found:
+        raise UserError(f"--cache {cache} is empty; make it with `streamdistill cache --out {cache}`")
+    return [
+        f"{entry}={Manifest.load(cache / entry).teacher.given}"
+        if entry in found and (teachers is None or entry not in presets.TEACHERS)
+        else entry
+        for entry in (found if teachers is None else _teacher_entries(teachers))
+    ]
 
 
 def _by_language(name: str, value: Any) -> dict[str, list[str]]:

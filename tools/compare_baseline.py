@@ -2,25 +2,26 @@
 
     python tools/compare_baseline.py --corpus en=en.jsonl.gz --corpus de=de.jsonl.gz
 
-Each contender runs in a process of its own, since allocator settings and peak memory belong to a process. They take
-turns, round after round, so that a slow spell of the machine falls on all of them.
+Each contender lives in a process of its own, since allocator settings and peak memory belong to a process. They take
+turns step by step, so that a slow spell of the machine falls on all of them. Three are in memory at a time.
 """
 
 import multiprocessing
-import resource
 import statistics
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import torch
 import typer
 from usual_recipe import UsualRecipe
 
 from streamdistill import Progress, Settings
-from streamdistill.cli.output import save_json, size, table
+from streamdistill.analysis.timing import peak_memory, timed
+from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.data import tensors
 from streamdistill.engine import hardware
@@ -28,24 +29,12 @@ from streamdistill.engine.job import open_job
 from streamdistill.engine.preparation import prepare
 from streamdistill.engine.ranks import join
 from streamdistill.engine.training import set_up
+from streamdistill.progress import size
 
 WARM_UP_STEPS = 3
+OURS, LIVE, STORED = "streamdistill, live teachers", "usual recipe, live teachers", "usual recipe, stored logits"
 
-
-class Contender(NamedTuple):
-    name: str
-    recipe: str  # ours, live or stored
-    keeps_freed_memory: bool
-
-
-OURS = Contender("streamdistill, live teachers", "ours", True)
-AS_USERS_RUN_THEM = [
-    Contender("usual recipe, live teachers", "live", False),
-    Contender("usual recipe, stored logits", "stored", False),
-]
-WITH_OUR_ALLOCATOR = [
-    Contender(f"{name}, our allocator settings", recipe, True) for name, recipe, _ in AS_USERS_RUN_THEM
-]
+_step: Callable[[int], object]  # of the contender that lives in this process
 
 
 def our_step(settings: Settings) -> Callable[[int], object]:
@@ -55,7 +44,7 @@ def our_step(settings: Settings) -> Callable[[int], object]:
 
 def usual_step(settings: Settings, stored: bool) -> Callable[[int], object]:
     device = hardware.local_device()
-    precision = hardware.best_precision(device) if settings.precision == "auto" else settings.precision
+    precision = hardware.choose_precision(settings.precision, device)
     job = open_job(settings, prepare(settings, Progress()))
     teachers = {language: teacher.model for language, teacher in job.load_teachers(precision, device).items()}
     recipe = UsualRecipe(job, precision, device)
@@ -75,24 +64,36 @@ def usual_step(settings: Settings, stored: bool) -> Callable[[int], object]:
     return live
 
 
-def measure(contender: Contender, values: dict[str, Any]) -> tuple[list[float], int]:
-    """The seconds of each step after the warm-up, and the peak memory in bytes."""
-    settings, on_gpu = Settings(**values), torch.cuda.is_available()
-    if contender.keeps_freed_memory and not on_gpu:
+def become(contender: str, values: dict[str, Any], keep_freed_memory: bool) -> None:
+    global _step
+    if keep_freed_memory:
         hardware.keep_freed_memory()
     with terminal_progress():
-        step = our_step(settings) if contender == OURS else usual_step(settings, contender.recipe == "stored")
-    if on_gpu:
+        settings = Settings(**values)
+        _step = our_step(settings) if contender == OURS else usual_step(settings, stored=contender == STORED)
+    if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()
-    seconds = []
-    for number in range(1, settings.steps + 1):
-        started = time.perf_counter()
-        step(number)
-        if on_gpu:
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
-    peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return seconds[WARM_UP_STEPS:], peak
+
+
+def take_step(number: int) -> float:
+    return timed(partial(_step, number))[1]
+
+
+def race(values: dict[str, Any], same_allocator: bool) -> dict[str, dict[str, Any]]:
+    """Each contender's seconds for every step after the warm-up, and its peak memory."""
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        homes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in (OURS, LIVE, STORED)}
+        for name, home in homes.items():
+            home.submit(become, name, values, same_allocator).result()
+        rounds = [
+            {name: home.submit(take_step, number).result() for name, home in homes.items()}
+            for number in range(1, values["steps"] + 1)
+        ]
+        return {
+            name: {"seconds": [it[name] for it in rounds[WARM_UP_STEPS:]], "peak": home.submit(peak_memory).result()}
+            for name, home in homes.items()
+        }
 
 
 def main(
@@ -103,49 +104,34 @@ def main(
     seq_len: int = 128,
     precision: str = "auto",
     deepspeed: Annotated[Path | None, typer.Option(help="For our side.")] = None,
-    steps: Annotated[int, typer.Option(help="Timed steps in each round.")] = 4,
-    rounds: int = 2,
+    steps: Annotated[int, typer.Option(help="Timed steps of each contender.")] = 8,
     json: Path | None = None,
 ) -> None:
     """Time streamdistill's step beside the usual recipe."""
-    values: dict[str, Any] = {
-        "teachers": teachers,
-        "corpus": corpus,
-        "student": student,
-        "seq_len": seq_len,
-        "precision": precision,
-    }
-    values |= {"batch_size": batch_size, "micro_batch_size": batch_size, "deepspeed": deepspeed}
-    values |= {"steps": WARM_UP_STEPS + steps, "eval_every": 0}
-    contenders = [OURS, *AS_USERS_RUN_THEM, *([] if torch.cuda.is_available() else WITH_OUR_ALLOCATOR)]
-    seconds: dict[Contender, list[float]] = {contender: [] for contender in contenders}
-    peaks = dict.fromkeys(contenders, 0)
+    values: dict[str, Any] = {"teachers": teachers, "corpus": corpus, "student": student, "seq_len": seq_len}
+    values |= {"batch_size": batch_size, "micro_batch_size": batch_size, "steps": WARM_UP_STEPS + steps}
+    values |= {"precision": precision, "deepspeed": deepspeed, "eval_every": 0}
+    races = {"as users run them": False} | ({} if torch.cuda.is_available() else {"same allocator settings": True})
+    where, results = hardware.describe(hardware.local_device()), {}
 
     with terminal_progress() as progress:
         prepare(Settings(**values), progress)
-        for round_number in range(1, rounds + 1):
-            for contender in contenders:
-                with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
-                    times, peak = process.submit(measure, contender, values).result()
-                seconds[contender] += times
-                peaks[contender] = max(peaks[contender], peak)
-                progress.note(f"round {round_number}, {contender.name}: {statistics.median(times):.3f} s")
-
-    medians = {contender: statistics.median(times) for contender, times in seconds.items()}
-    rows = [
-        {
-            "": contender.name,
-            "seconds a step": f"{medians[contender]:.3f}",
-            "range": f"{min(seconds[contender]):.3f} to {max(seconds[contender]):.3f}",
-            "tokens/s": f"{batch_size * seq_len / medians[contender]:,.0f}",
-            "peak memory": size(peaks[contender]),
-            "ours is faster by": "" if contender == OURS else f"{medians[contender] / medians[OURS]:.2f}×",
-        }
-        for contender in contenders
-    ]
-    where = hardware.describe(hardware.local_device())
-    progress.console.print(table(f"{student} student, {batch_size} × {seq_len} tokens, on {where}", rows))
-    save_json(json, {c.name: {"seconds": seconds[c], "peak_bytes": peaks[c]} for c in contenders})
+        for title, same_allocator in races.items():
+            results[title] = race(values, same_allocator)
+            medians = {name: statistics.median(it["seconds"]) for name, it in results[title].items()}
+            rows = (
+                {
+                    "": name,
+                    "seconds a step": f"{medians[name]:.3f}",
+                    "range": f"{min(it['seconds']):.3f} to {max(it['seconds']):.3f}",
+                    "tokens/s": f"{batch_size * seq_len / medians[name]:,.0f}",
+                    "peak memory": size(it["peak"]),
+                    "ours is faster by": "" if name == OURS else f"{medians[name] / medians[OURS]:.2f}×",
+                }
+                for name, it in results[title].items()
+            )
+            progress.console.print(table(f"{student} student, {batch_size} × {seq_len} on {where}: {title}", rows))
+    save_json(json, results)
 
 
 if __name__ == "__main__":

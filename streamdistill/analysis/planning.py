@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 
-from streamdistill.analysis.health import Health, answers, measure_health, sample
+from streamdistill.analysis.health import Health, measure_health, sample
 from streamdistill.engine import hardware, launch
-from streamdistill.engine.deepspeed_file import read_deepspeed_file
 from streamdistill.engine.job import open_job
-from streamdistill.engine.layout import check_batch, lay_out
+from streamdistill.engine.layout import lay_out, resolve
 from streamdistill.engine.preparation import prepare
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
+from streamdistill.teachers.scoring import Scorer
 
 
 @dataclass(frozen=True)
 class LanguagePlan:
     teacher: str
     revision: str | None
+    cached: bool
     architecture: str
     parameters: int
     vocabulary: int
@@ -51,33 +52,34 @@ class Plan:
 
 def make_plan(settings: Settings, progress: Progress) -> Plan:
     ranks, device = launch.rank_count(settings), hardware.local_device()
-    settings, file = read_deepspeed_file(settings, ranks)
-    check_batch(settings, file, ranks)
+    settings, file = resolve(settings, ranks)
     job = open_job(settings, prepare(settings, progress))
     layout = lay_out(job, file, ranks, ranks, device)
     teachers = job.load_teachers(layout.precision, device)
     drawn, all_rows = job.batches.drawn(settings.steps), sum(map(len, job.corpora.values()))
 
     languages: dict[str, LanguagePlan] = {}
-    with progress.task("trying the teachers", len(teachers)) as advance:
+    with progress.task("trying the teachers", len(job.teachers)) as advance:
         for language, teacher in job.teachers.items():
             corpus = job.corpora[language]
             rows = sample(corpus, settings.seq_len)
-            top = answers(teachers[language], rows, settings.top_k, device)
+            if language not in job.cached:
+                rows = Scorer(teachers[language], settings.top_k, device).score(rows)
             languages[language] = LanguagePlan(
                 teacher=teacher.source.name,
                 revision=teacher.source.revision,
+                cached=language in job.cached,
                 architecture=teacher.architecture,
                 parameters=teacher.parameters,
                 vocabulary=len(teacher.vocabulary.entries),
                 overlap={other: job.union.overlap(language, other) for other in job.teachers if other != language},
-                documents=corpus.documents,
+                documents=corpus.facts.documents,
                 sequences=len(corpus),
                 validation_sequences=len(corpus.validation()),
                 natural_share=len(corpus) / all_rows,
                 share=job.batches.shares[language],
                 passes=drawn[language] / len(corpus),
-                health=measure_health(rows, top, corpus, teacher.vocabulary),
+                health=measure_health(rows, settings.top_k, corpus.facts, teacher.vocabulary),
             )
             advance(len(languages))
 

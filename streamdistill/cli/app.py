@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from streamdistill.cli import demo, plan, train
+from streamdistill.cli import bench, cache, demo, plan, train
 from streamdistill.cli.terminal import make_console, printable
 from streamdistill.errors import RanksRefused, RunError, UserError
 
 _SECONDS_FOR_RANK_0 = 30
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, plan.plan, train.train):
+for command in (demo.demo, plan.plan, train.train, cache.cache, bench.bench):
     app.command()(command)
 
 

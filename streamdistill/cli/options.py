@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +19,13 @@ JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="A
 _ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The same settings as TOML. Flags win.")]
 
 
-def with_settings(without: Collection[str] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each setting, and call it with their `Settings` as its first argument."""
+def with_settings(
+    shown: Collection[str] = tuple(Settings.model_fields), helps: Mapping[str, str] | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each setting, and call it with their `Settings` as its first argument.
+
+    The flags that are not `shown` make no difference to the command, and are taken so that one set serves them all.
+    """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -29,7 +34,7 @@ def with_settings(without: Collection[str] = ()) -> Callable[[Callable[..., None
             flags = {name: value for name, value in arguments.items() if name not in own and value is not None}
             command(Settings.load(config, **flags), **own)
 
-        annotations = {"config": _ConfigFile} | {name: kind for name, kind in _flags().items() if name not in without}
+        annotations = {"config": _ConfigFile} | _flags(shown, helps or {})
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             for name, annotation in annotations.items()
@@ -42,14 +47,16 @@ def with_settings(without: Collection[str] = ()) -> Callable[[Callable[..., None
     return decorate
 
 
-def _flags() -> dict[str, Any]:
+def _flags(shown: Collection[str], helps: Mapping[str, str]) -> dict[str, Any]:
     """Each is taken as text. `Settings` parses it, as it does for a config file or a Python caller."""
     flags, panel = {}, ""
     for name, field in Settings.model_fields.items():
         panel = _PANELS.get(name, panel)
         extra: Any = field.json_schema_extra
         default = extra["shown"] or (None if field.is_required() or field.default in (None, {}) else field.default)
-        text = str(field.description) + ("" if default is None else f" Default: {default}.")
-        option = typer.Option(flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel)
+        text = helps.get(name) or str(field.description) + ("" if default is None else f" Default: {default}.")
+        option = typer.Option(
+            flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=name not in shown
+        )
         flags[name] = Annotated[list[str] | None if name in _REPEATED else str | None, option]
     return flags

@@ -27,14 +27,6 @@ def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table
     return result
 
 
-def size(count: float) -> str:
-    """Bytes, in decimal units."""
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= factor:
-            return f"{count / factor:,.1f} {unit}"
-    return f"{count / 1e3:,.1f} kB"
-
-
 def save_json(path: Path | None, content: Any) -> None:
     if path is not None:
         try:

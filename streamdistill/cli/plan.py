@@ -8,8 +8,9 @@ from rich.table import Table
 
 from streamdistill import api
 from streamdistill.cli.options import JsonFile, with_settings
-from streamdistill.cli.output import save_json, size, table
+from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
+from streamdistill.progress import size
 from streamdistill.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,7 +33,11 @@ def _tables(plan: "Plan") -> Iterator[Table]:
     yield table(
         f"Teachers: their union has {plan.union_vocabulary:,} entries",
         (
-            {"language": name, "teacher": it.teacher, "parameters": f"{it.parameters / 1e6:.1f}M"}
+            {
+                "language": name,
+                "teacher": it.teacher + " (cached)" * it.cached,
+                "parameters": f"{it.parameters / 1e6:.1f}M",
+            }
             | {"vocabulary": f"{it.vocabulary:,}"}
             | {f"shared with {other}": f"{it.overlap[other]:,}" if other != name else "" for other in plan.languages}
             for name, it in languages

@@ -8,6 +8,6 @@ from streamdistill.settings import Settings
 
 @with_settings()
 def train(settings: Settings) -> None:
-    """Train a merged student from live teachers."""
+    """Train a merged student from live teachers, or from a cache of their answers."""
     with terminal_progress() as progress:
         api.train(settings, progress=progress)

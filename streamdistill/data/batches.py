@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from streamdistill.data.corpus import Corpus
+from streamdistill.data.corpus import RowSource
 from streamdistill.data.masking import MaskedRows
 from streamdistill.data.mixture import rows_drawn, sampling_shares
 from streamdistill.data.shuffle import RowOrder
@@ -38,7 +38,7 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, corpora: Mapping[str, Corpus], settings: Settings) -> None:
+    def __init__(self, corpora: Mapping[str, RowSource], settings: Settings) -> None:
         self._corpora, self._seed, self._size = corpora, settings.seed, settings.batch_size
         row_counts = {language: len(corpus) for language, corpus in corpora.items()}
         self.shares = sampling_shares(row_counts, settings.alpha, settings.share)

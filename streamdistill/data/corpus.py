@@ -1,5 +1,8 @@
 """One language's corpus as masked rows, for training and for validation."""
 
+from dataclasses import dataclass
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,17 +14,42 @@ from streamdistill.settings import Settings
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 
 
+@dataclass(frozen=True)
+class CorpusFacts:
+    sources: tuple[str, ...]
+    fingerprint: str
+    documents: int
+    unknown_share: float
+    frequency_scores: dict[str, float]  # on the validation rows; empty if there are none
+
+
+class RowSource(Protocol):
+    """A language's masked rows: from its token store, or from a cache."""
+
+    facts: CorpusFacts
+
+    def __len__(self) -> int: ...
+
+    def masked(self, rows: NDArray[np.int64], passes: NDArray[np.int64]) -> MaskedRows: ...
+
+    def validation(self) -> MaskedRows: ...
+
+
 class Corpus:
     def __init__(self, language: str, store: TokenStore, vocabulary: TeacherVocabulary, settings: Settings) -> None:
         self._language, self._vocabulary, self._settings = language, vocabulary, settings
-        self.fingerprint, self.documents = store.fingerprint, store.documents
         held_out = held_out_spans(store, row_tokens=settings.seq_len - 2)
         remaining = remaining_spans(held_out, len(store.tokens))
         self._training = PackedRows(store.tokens, remaining, vocabulary.special, settings.seq_len)
         self._validation = PackedRows(store.tokens, held_out, vocabulary.special, settings.seq_len)
-        self.token_counts = store.counts  # [teacher's size], of the training text
+
+        counts, special = store.counts, vocabulary.special
+        unknown_share = float(counts[special.unk] / (counts.sum() - counts[special.sep]))
         for start, end in held_out:
-            np.subtract.at(self.token_counts, store.tokens[start:end], 1)
+            np.subtract.at(counts, store.tokens[start:end], 1)
+        frequency = _frequency_scores(counts, vocabulary.possible, self.validation().labels)
+        sources = settings.sources(language)
+        self.facts = CorpusFacts(sources, store.fingerprint, store.documents, unknown_share, frequency)
 
     def __len__(self) -> int:
         return len(self._training)
@@ -42,3 +70,14 @@ class Corpus:
     ) -> MaskedRows:
         keys = mask_keys(seed, self._language, rows, passes)
         return mask_rows(*text.read(rows), keys, self._vocabulary, self._settings.mask_rate)
+
+
+def _frequency_scores(
+    counts: NDArray[np.int64], possible: NDArray[np.bool_], labels: NDArray[np.int64]
+) -> dict[str, float]:
+    """What a model that ignores context can reach: the training text's token frequencies, with one added to each."""
+    if not len(labels):
+        return {}
+    smoothed = np.where(possible, counts, 0) + 1.0
+    loss = -np.log(smoothed[labels] / smoothed[possible].sum()).mean()
+    return {"loss": float(loss), "accuracy": float((labels == smoothed.argmax()).mean())}

@@ -8,6 +8,7 @@ from streamdistill.data.store import TokenStore
 SHARE = 0.01
 MAX_ROWS = 256
 MIN_CORPUS_ROWS = 20
+_CANDIDATE_BYTES = 4_000_000
 _SCAN = 2**20  # passages looked at in one go, which keeps memory flat
 
 
@@ -16,11 +17,16 @@ def held_out_spans(store: TokenStore, row_tokens: int) -> NDArray[np.int64]:
 
     Passages are taken by rising content hash while they fit. Copies share a hash, so none stays behind in training.
     """
-    total = len(store.tokens)
+    candidates = _candidates(store)
+    # The corpus's tokens are reckoned from the candidates', so that the choice needs no others.
+    total = (
+        store.text_bytes
+        * int((candidates["end"] - candidates["start"]).sum())
+        // max(int(candidates["bytes"].sum()), 1)
+    )
     if total < MIN_CORPUS_ROWS * row_tokens:
         return np.zeros((0, 2), dtype=np.int64)
     budget = min(max(int(SHARE * total), row_tokens), MAX_ROWS * row_tokens)
-    candidates = _lowest_hashes(store.passages, share=4 * budget / total)
     _, group = np.unique(candidates["hash"], return_inverse=True)
     sizes = np.bincount(group, weights=candidates["end"] - candidates["start"])
     taken, room = [], budget
@@ -29,7 +35,7 @@ def held_out_spans(store: TokenStore, row_tokens: int) -> NDArray[np.int64]:
             taken.append(number)
             room -= size
     if room > 0.9 * budget:  # a few long documents, or the same ones over and over: hardly any fits whole
-        return np.array([[total - budget, total]], dtype=np.int64)
+        return np.array([[len(store.tokens) - budget, len(store.tokens)]], dtype=np.int64)
     chosen = candidates[np.isin(group, taken)]
     return np.stack([chosen["start"], chosen["end"]], axis=1)
 
@@ -39,8 +45,13 @@ def remaining_spans(held_out: NDArray[np.int64], total: int) -> NDArray[np.int64
     return spans[spans[:, 0] < spans[:, 1]]
 
 
-def _lowest_hashes(passages: NDArray[np.void], share: float) -> NDArray[np.void]:
-    """About `share` of the passages and a thousand more: enough to fill the budget, without sorting them all."""
-    limit = np.uint64(min(int((share + 1000 / len(passages)) * 2**64), 2**64 - 1))
+def candidate_limit(text_bytes: int, text_passages: int) -> int:
+    """The highest hash that can be held out. It lets through a few times what is needed, and 200 passages more."""
+    share = min(3 * SHARE, _CANDIDATE_BYTES / text_bytes) + 200 / text_passages
+    return min(int(share * 2**64), 2**64 - 1)
+
+
+def _candidates(store: TokenStore) -> NDArray[np.void]:
+    passages, limit = store.passages, np.uint64(candidate_limit(store.text_bytes, store.text_passages))
     chunks = (passages[start : start + _SCAN] for start in range(0, len(passages), _SCAN))
     return np.concatenate([chunk[chunk["hash"] <= limit] for chunk in chunks])

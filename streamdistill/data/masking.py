@@ -20,6 +20,8 @@ class MaskedRows:
     lengths: NDArray[np.int64]  # [rows], without padding
     positions: NDArray[np.int64]  # [masked], rising places in the flattened input_ids
     labels: NDArray[np.int64]  # [masked], the true ids there
+    topk_ids: NDArray[np.int64] | None = None  # [masked, k], where the rows have been scored already
+    topk_logprobs: NDArray[np.float32] | None = None  # [masked, k]
 
     def __len__(self) -> int:
         return len(self.input_ids)
@@ -33,6 +35,8 @@ class MaskedRows:
             self.lengths[start:stop],
             self.positions[masked] - start * width,
             self.labels[masked],
+            None if self.topk_ids is None else self.topk_ids[masked],
+            None if self.topk_logprobs is None else self.topk_logprobs[masked],
         )
 
 

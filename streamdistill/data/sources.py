@@ -1,7 +1,6 @@
 """What a `--corpus` source stands for: files, or a data set on the Hub."""
 
 import glob
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from streamdistill.data.readers import Documents, Reading, as_text, file_format, find_field, read_file
 from streamdistill.errors import UserError, first_line
+from streamdistill.files import file_digest
 
 HUB_PREFIX = "hf:"
 _NOT_CORPUS = re.compile(r"(readme|licen[cs]e)(\.(md|txt))?|_success|thumbs\.db|desktop\.ini", re.IGNORECASE)
@@ -41,9 +41,17 @@ def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part]:
     return [_file_part(path, reading) for path in find_files(sources)] + hub
 
 
-def _expand(source: str) -> list[Path]:
+def is_on_disk(source: str) -> bool:
+    return bool(_matches(source))
+
+
+def _matches(source: str) -> list[Path]:
     path = Path(source).expanduser()
-    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+
+
+def _expand(source: str) -> list[Path]:
+    matches = _matches(source)
     if not matches:
         raise UserError(f"{source} does not exist; give a file, a folder, a glob or hf:NAME[:CONFIG]")
     files = [file for match in matches for file in (_folder_files(match) if match.is_dir() else [match])]
@@ -65,8 +73,7 @@ def _folder_files(folder: Path) -> list[Path]:
 
 def _file_part(path: Path, reading: Reading) -> Part:
     try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(path)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
     return Part(path.stat().st_size, f"{file_format(path)} {digest}", partial(read_file, path, reading))

@@ -1,7 +1,7 @@
 """The token store: a corpus tokenized once, as memory-mapped files that later runs reuse."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 FORMAT_VERSION = 1
 TOKENS, PASSAGES, COUNTS, SUMMARY = "tokens.bin", "passages.bin", "counts.npy", "store.json"
 # A passage is a document, or a stretch of a very long one: the unit that is held out for validation.
-PASSAGE = np.dtype([("hash", "<u8"), ("start", "<i8"), ("end", "<i8")])
+PASSAGE = np.dtype([("hash", "<u8"), ("start", "<i8"), ("end", "<i8"), ("bytes", "<u4")])
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,13 @@ class TokenStore:
     dtype: str
     documents: int
     fingerprint: str  # of the text, whichever files it came in
+    text_bytes: int
+    text_passages: int
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
-        return cls(folder, summary["dtype"], summary["documents"], summary["fingerprint"])
+        return cls(folder, **{field.name: summary[field.name] for field in fields(cls)[1:]})
 
     @cached_property
     def tokens(self) -> NDArray[np.unsignedinteger[Any]]:

@@ -19,12 +19,15 @@ class TensorRows:
     attention_mask: Tensor | None  # [rows, length]; None if no row is padded, which allows faster attention
     positions: Tensor  # [masked]
     labels: Tensor  # [masked]
+    topk_ids: Tensor | None = None  # [masked, k]
+    topk_logprobs: Tensor | None = None  # [masked, k]
 
     @classmethod
     def stage(cls, rows: MaskedRows, device: torch.device) -> Self:
         """On the host, ready for a copy to `device` that does not block."""
         visible = np.arange(rows.input_ids.shape[1]) < rows.lengths[:, None]
-        arrays = (rows.input_ids, None if visible.all() else visible, rows.positions, rows.labels)
+        attention_mask = None if visible.all() else visible
+        arrays = (rows.input_ids, attention_mask, rows.positions, rows.labels, rows.topk_ids, rows.topk_logprobs)
         tensors = [None if array is None else _pinned(torch.from_numpy(array), device) for array in arrays]
         return cls(*tensors)  # type: ignore[arg-type]
 

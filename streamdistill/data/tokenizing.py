@@ -27,6 +27,7 @@ _BATCH_CHARACTERS = 2_000_000
 class _Passage(NamedTuple):
     text: str
     hash: int
+    bytes: int
     ends_document: bool
 
 
@@ -63,7 +64,7 @@ def _build(
     dtype = "<u2" if vocabulary.size <= 2**16 else "<u4"
     counts = np.zeros(vocabulary.size, dtype=np.int64)
     fingerprint = hashlib.sha256()
-    written, document_open = 0, False
+    written, text_bytes, text_passages, document_open = 0, 0, 0, False
     with (folder / store.TOKENS).open("wb") as token_file, (folder / store.PASSAGES).open("wb") as passage_file:
         for batch in ahead(batches, depth=2):
             encodings = vocabulary.tokenizer.encode_batch_fast([p.text for p in batch], add_special_tokens=False)
@@ -76,13 +77,14 @@ def _build(
                     document_open = False
                 if teacher_ids:
                     pieces.append(teacher_ids)
-                    index.append((passage.hash, written, written + len(teacher_ids)))
+                    index.append((passage.hash, written, written + len(teacher_ids), passage.bytes))
                     written += len(teacher_ids)
             tokens = np.fromiter(chain.from_iterable(pieces), dtype=dtype)
             passages = np.array(index, dtype=store.PASSAGE)
             token_file.write(tokens.tobytes())
             passage_file.write(passages.tobytes())
             counts += np.bincount(tokens, minlength=vocabulary.size)
+            text_bytes, text_passages = text_bytes + int(passages["bytes"].sum()), text_passages + len(passages)
             fingerprint.update(passages["hash"].tobytes())
     if not written:
         raise UserError(f"{', '.join(sources)} is empty: it holds no text")
@@ -92,6 +94,8 @@ def _build(
         "dtype": dtype,
         "documents": int(counts[vocabulary.special.sep]),
         "fingerprint": fingerprint.hexdigest(),
+        "text_bytes": text_bytes,
+        "text_passages": text_passages,
         "sources": sources,
     }
     write_json(folder / store.SUMMARY, summary)
@@ -123,6 +127,7 @@ def _passages(document: str) -> Iterator[_Passage]:
         if end < len(text) and (space := max(text.rfind(blank, start, end) for blank in " \n")) > start:
             end = space
         passage = text[start:end]
-        digest = hashlib.blake2b(b" ".join(passage.encode().split()), digest_size=8).digest()
-        yield _Passage(passage, int.from_bytes(digest, "little"), ends_document=end >= len(text))
+        content = b" ".join(passage.encode().split())
+        digest = hashlib.blake2b(content, digest_size=8).digest()
+        yield _Passage(passage, int.from_bytes(digest, "little"), len(content), ends_document=end >= len(text))
         start = end

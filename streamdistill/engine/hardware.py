@@ -5,6 +5,7 @@ import os
 import platform
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import psutil
 import torch
@@ -25,16 +26,21 @@ def visible_gpus() -> list[str]:
     return [name.strip() for name in named.split(",")][:count] if named else [str(gpu) for gpu in range(count)]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def share_cores(ranks: int) -> None:
+    """Keep to one rank's part of the CPU, unless the user has set a number of threads."""
+    if ranks > 1 and "OMP_NUM_THREADS" not in os.environ:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        torch.set_num_threads(max(cores // ranks, 1))
 
 
 def describe(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def best_precision(device: torch.device) -> Precision:
-    """bf16 where the hardware computes in it. Emulated, it is slower than the alternative."""
+def choose_precision(asked: Precision | Literal["auto"], device: torch.device) -> Precision:
+    """Unless told, bf16 where the hardware computes in it. Emulated, it is slower than the alternative."""
+    if asked != "auto":
+        return asked
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"

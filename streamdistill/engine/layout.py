@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from streamdistill.engine import hardware
-from streamdistill.engine.deepspeed_file import DeepSpeedFile, ruled_out
+from streamdistill.engine.deepspeed_file import DeepSpeedFile, read_deepspeed_file, ruled_out
 from streamdistill.engine.job import Job
 from streamdistill.engine.memory import Memory, estimate
 from streamdistill.errors import UserError
 from streamdistill.settings import Precision, Settings
+from streamdistill.teachers.cache.checks import adopt_cache_settings
 
 # The estimate leaves out fragmentation, and a CPU's memory has other users.
 _USABLE = {"cuda": 0.8, "cpu": 0.5}
@@ -27,7 +28,14 @@ class Layout:
     memory: Memory
 
 
-def check_batch(settings: Settings, file: DeepSpeedFile, ranks: int) -> int | None:
+def resolve(settings: Settings, ranks: int) -> tuple[Settings, DeepSpeedFile]:
+    """The settings with what their cache and their DeepSpeed file add to them."""
+    settings, file = read_deepspeed_file(adopt_cache_settings(settings), ranks)
+    _fixed_micro_batch(settings, file, ranks)
+    return settings, file
+
+
+def _fixed_micro_batch(settings: Settings, file: DeepSpeedFile, ranks: int) -> int | None:
     """The micro-batch size, if the user has fixed it one way or another."""
     batch, micro = settings.batch_size, settings.micro_batch_size
     if batch % ranks:
@@ -67,7 +75,7 @@ def lay_out(job: Job, file: DeepSpeedFile, ranks: int, local_ranks: int, device:
     rows = settings.batch_size // ranks
     budget = _USABLE[device.type] * hardware.memory_per_rank(device, local_ranks)
     fitting = [size for size in _divisors(rows) if memory.total(size) <= budget]
-    micro = check_batch(settings, file, ranks) or max(fitting, default=1)
+    micro = _fixed_micro_batch(settings, file, ranks) or max(fitting, default=1)
     return Layout(ranks, micro, rows // micro, precision, stage, memory)
 
 
@@ -104,7 +112,7 @@ def deepspeed_config(settings: Settings, file: DeepSpeedFile, layout: Layout) ->
 def _precision(settings: Settings, file: DeepSpeedFile, device: torch.device) -> Precision:
     off = ruled_out(file)
     if settings.precision == "auto":
-        best = hardware.best_precision(device)
+        best = hardware.choose_precision("auto", device)
         return "fp32" if best in off else best
     if settings.precision in off:
         raise UserError(

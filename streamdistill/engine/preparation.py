@@ -7,13 +7,17 @@ from functools import cache
 from pathlib import Path
 
 from streamdistill.data.readers import Reading
-from streamdistill.data.sources import find_files
+from streamdistill.data.sources import find_files, is_on_disk
+from streamdistill.data.store import TokenStore
 from streamdistill.data.tokenizing import tokenize_corpus
 from streamdistill.errors import UserError
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 from streamdistill.student.architecture import student_config
 from streamdistill.teachers import loading
+from streamdistill.teachers.cache.checks import check_files, check_teacher, find_manifests
+from streamdistill.teachers.cache.manifest import Manifest
+from streamdistill.teachers.cache.reading import teacher_info
 from streamdistill.vocabulary.union import SPECIAL_TOKENS
 
 
@@ -22,32 +26,57 @@ class Prepared:
     """One language, ready on this machine's disk. It is small enough to send to the other ranks."""
 
     teacher: loading.TeacherInfo
-    store: Path
+    folder: Path  # its token store, or its cache
+    manifest: Manifest | None = None  # of the cache
 
 
 def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
     student_config(settings, len(SPECIAL_TOKENS))
-    for language in settings.teachers:
+    manifests = find_manifests(settings)
+    live = [language for language in settings.teachers if language not in manifests]
+    for language in live:
         with _about("corpus", language):
             find_files(settings.sources(language))
 
+    prepared = {}
+    for language, manifest in manifests.items():
+        with _about("cache", language):
+            prepared[language] = _prepare_cached(manifest, settings, progress)
+
     inspect = cache(loading.inspect)
     teachers = {}
-    for language, model in settings.teachers.items():
+    for language in live:
         with _about("teacher", language):
-            teachers[language] = inspect(loading.locate(model))
+            teachers[language] = inspect(loading.locate(settings.teachers[language]))
             _check_limits(teachers[language], settings)
 
-    prepared = {}
-    reading = Reading(settings.text_field, settings.encoding)
     for language, teacher in teachers.items():
         with _about("corpus", language):
-            sources = settings.sources(language)
-            store = tokenize_corpus(language, sources, reading, teacher.vocabulary, settings.work_folder, progress)
-            if not store.counts[teacher.vocabulary.possible].any():
-                raise UserError("its teacher knows none of its words; check the language and --encoding")
-        prepared[language] = Prepared(teacher, store.folder)
-    return prepared
+            prepared[language] = Prepared(teacher, _tokenize(language, teacher, settings, progress).folder)
+    return {language: prepared[language] for language in settings.teachers}
+
+
+def _tokenize(language: str, teacher: loading.TeacherInfo, settings: Settings, progress: Progress) -> TokenStore:
+    sources, reading = settings.sources(language), Reading(settings.text_field, settings.encoding)
+    store = tokenize_corpus(language, sources, reading, teacher.vocabulary, settings.work_folder, progress)
+    if not store.counts[teacher.vocabulary.possible].any():
+        raise UserError("its teacher knows none of its words; check the language and --encoding")
+    return store
+
+
+def _prepare_cached(manifest: Manifest, settings: Settings, progress: Progress) -> Prepared:
+    assert settings.cache is not None
+    language, folder = manifest.language, settings.cache / manifest.language
+    check_teacher(manifest, settings.teachers[language])
+    check_files(folder, manifest)
+    teacher = teacher_info(folder, manifest)
+    # A corpus that is named must be the cache's. The one that it was made from may since have been deleted.
+    sources = settings.corpus.get(language, ())
+    if sources and (sources != manifest.corpus.sources or all(map(is_on_disk, sources))):
+        store = _tokenize(language, teacher, settings, progress)
+        if store.fingerprint != manifest.corpus.fingerprint:
+            raise UserError(f"it was made from another corpus than {', '.join(sources)}; drop that --corpus")
+    return Prepared(teacher, folder, manifest)
 
 
 def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:

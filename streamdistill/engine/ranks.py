@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psutil
 import torch
@@ -56,14 +56,16 @@ class Ranks:
                 raise UserError(problem)
         return [result for result, _ in outcomes]
 
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """The first rank's result of `work`, on every rank."""
+        return cast(T, self.together(work, takes_part=self.leads)[0])
+
     def once_per_machine(self, work: Callable[[], T]) -> T:
         """This machine's result of `work`. The first machine goes first, as the others may share its disk."""
-        first = self.together(work, takes_part=self.leads)
+        first = self.on_leader(work)
         others = self.together(work, takes_part=self.local_rank == 0 and not self.leads)
         leader = self.rank - self.local_rank
-        result = (others if leader else first)[leader]
-        assert result is not None
-        return result
+        return cast(T, others[leader]) if leader else first
 
 
 def launched() -> bool:
@@ -82,8 +84,8 @@ def join() -> Ranks:
         if local_rank >= torch.cuda.device_count():
             raise UserError(f"{local_size} ranks were started on {torch.cuda.device_count()} GPUs; start one a GPU")
         torch.cuda.set_device(device)
-    elif local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(hardware.cores() // local_size, 1))
+    else:
+        hardware.share_cores(local_size)
 
     store = None
     if size == local_size:

@@ -47,7 +47,7 @@ def describe_run(job: Job, layout: Layout, ranks: Ranks) -> dict[str, Any]:
     """The content of `run.json`."""
     settings = job.settings
     resolved = {
-        "corpus": {language: settings.sources(language) for language in settings.teachers},
+        "corpus": {language: corpus.facts.sources for language, corpus in job.corpora.items()},
         "devices": layout.ranks,
         "micro_batch_size": layout.micro_batch_size,
         "precision": layout.precision,
@@ -62,9 +62,11 @@ def describe_run(job: Job, layout: Layout, ranks: Ranks) -> dict[str, Any]:
             language: {
                 "teacher": teacher.source.name,
                 "revision": teacher.source.revision,
+                "teacher_fingerprint": teacher.fingerprint,
                 "vocabulary": len(teacher.vocabulary.entries),
                 "tokenizer_fingerprint": teacher.vocabulary.fingerprint,
-                "corpus_fingerprint": job.corpora[language].fingerprint,
+                "corpus_fingerprint": job.corpora[language].facts.fingerprint,
+                "cached": language in job.cached,
                 "rows": len(job.corpora[language]),
                 "share": job.batches.shares[language],
                 "overlap": {other: job.union.overlap(language, other) for other in job.teachers},

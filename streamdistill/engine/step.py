@@ -18,8 +18,9 @@ from streamdistill.engine.ranks import Ranks
 from streamdistill.errors import RunError
 from streamdistill.student.loss import loss_sums
 from streamdistill.student.model import Student
+from streamdistill.teachers.cache.reading import CachedTeacher
 from streamdistill.teachers.live import LiveTeacher
-from streamdistill.teachers.targets import Remapper
+from streamdistill.teachers.targets import Remapper, Teacher
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Trainer:
     ) -> None:
         self.job, self.layout, self.ranks = job, layout, ranks
         settings = job.settings
-        self.teachers = teachers if settings.kd_weight != 0 else {}
+        self.teachers: dict[str, Teacher] = {}
+        if settings.kd_weight != 0:
+            self.teachers = {**teachers, **dict.fromkeys(job.cached, CachedTeacher())}
         self.remapper = Remapper(job.union, ranks.device)
         torch.manual_seed(settings.seed)
         student = Student(job.student).to(ranks.device)

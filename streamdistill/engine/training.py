@@ -8,9 +8,8 @@ from typing import Any
 
 from streamdistill.data.prefetch import ahead
 from streamdistill.engine import hardware, launch, library, run_folder
-from streamdistill.engine.deepspeed_file import read_deepspeed_file
 from streamdistill.engine.job import Job, open_job
-from streamdistill.engine.layout import Layout, check_batch, lay_out
+from streamdistill.engine.layout import Layout, lay_out, resolve
 from streamdistill.engine.metrics import MetricsLog
 from streamdistill.engine.preparation import prepare
 from streamdistill.engine.ranks import Ranks, join, launched
@@ -22,8 +21,9 @@ from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 from streamdistill.student.card import model_card
 from streamdistill.student.export import write_model
+from streamdistill.teachers.cache.checks import check_contents
 
-_STEPS_AHEAD = 4
+_STEPS_AHEAD = 32  # enough to hide the reading of a new window of a cache
 
 
 def train(settings: Settings, progress: Progress) -> Path:
@@ -34,8 +34,7 @@ def train(settings: Settings, progress: Progress) -> Path:
     else:
         # Whatever can be refused is refused here, once and before any rank starts.
         launch.slots(settings)
-        merged, file = read_deepspeed_file(settings, count)
-        check_batch(merged, file, count)
+        merged, file = resolve(settings, count)
         run_folder.check_unused(settings.run_folder)
         lay_out(open_job(merged, prepare(merged, progress)), file, count, count, hardware.local_device())
         launch.launch("train", settings)
@@ -44,9 +43,10 @@ def train(settings: Settings, progress: Progress) -> Path:
 
 def set_up(settings: Settings, ranks: Ranks, progress: Progress) -> tuple[Trainer, Validation | None]:
     """Prepare the text, and put the teachers and a new student on this rank's device."""
-    settings, file = read_deepspeed_file(settings, ranks.size)
-    check_batch(settings, file, ranks.size)
+    settings, file = resolve(settings, ranks.size)
     job = open_job(settings, ranks.once_per_machine(lambda: prepare(settings, progress)))
+    if job.cached:
+        ranks.together(lambda: _check_shards(job, ranks, progress))
     layouts = ranks.gather(lay_out(job, file, ranks.size, ranks.local_size, ranks.device))
     layout = min(layouts, key=lambda layout: layout.micro_batch_size)  # devices may differ, but steps may not
     progress.note(_summary(job, layout, ranks))
@@ -116,8 +116,22 @@ def _loop(
     return scores
 
 
+def _check_shards(job: Job, ranks: Ranks, progress: Progress) -> None:
+    """This rank's part of reading each shard once, for its checksum."""
+    assert job.settings.cache is not None
+    shards = [
+        (job.settings.cache / language / name, stored)
+        for language, manifest in job.cached.items()
+        for name, stored in manifest.shards.items()
+    ]
+    mine = dict(shards[ranks.local_rank :: ranks.local_size])
+    with progress.task("checking the cache", len(mine)) as advance:
+        check_contents(mine, advance)
+
+
 def _summary(job: Job, layout: Layout, ranks: Ranks) -> str:
-    shares = ", ".join(f"{language} {share:.1%}" for language, share in job.batches.shares.items())
+    origins = {name: f" (cached, {it.settings.mask_passes} mask(s) a row)" for name, it in job.cached.items()}
+    shares = ", ".join(f"{name} {share:.1%}{origins.get(name, '')}" for name, share in job.batches.shares.items())
     return (
         f"student: {job.student_parameters / 1e6:.1f}M parameters, {len(job.union):,} entries; rows: {shares}\n"
         f"step: {layout.ranks} × {hardware.describe(ranks.device)}, {layout.accumulation} × {layout.micro_batch_size} "

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import numpy as np
 import torch
 import torch.distributed as dist
-from numpy.typing import NDArray
 from torch import Tensor
 
 from streamdistill.data.masking import MaskedRows
@@ -29,9 +27,11 @@ class Validation:
         self.rows = {language: rows for language, rows in held_out.items() if len(rows.labels)}
         self._references: dict[str, Scores] = {}
         for language, rows in self.rows.items():
-            teacher = self._score(partial(_teacher_answers, teachers[language]), rows)
-            possible = job.teachers[language].vocabulary.possible
-            frequency = frequency_scores(job.corpora[language].token_counts, possible, rows.labels)
+            if language in job.cached:
+                teacher = job.cached[language].teacher.validation
+            else:
+                teacher = self._score(partial(_teacher_answers, teachers[language]), rows)
+            frequency = job.corpora[language].facts.frequency_scores
             self._references[language] = _prefixed("teacher", teacher) | _prefixed("frequency", frequency)
 
     def run(self, trainer: Trainer) -> dict[str, Scores]:
@@ -60,13 +60,6 @@ class Validation:
         dist.all_reduce(sums)
         loss, accuracy = (sums / len(rows.labels)).tolist()
         return {"loss": loss, "accuracy": accuracy}
-
-
-def frequency_scores(counts: NDArray[np.int64], possible: NDArray[np.bool_], labels: NDArray[np.int64]) -> Scores:
-    """What a model that ignores context can reach: the training text's token frequencies, with one added to each."""
-    smoothed = np.where(possible, counts, 0) + 1.0
-    loss = -np.log(smoothed[labels] / smoothed[possible].sum()).mean()
-    return {"loss": float(loss), "accuracy": float((labels == smoothed.argmax()).mean())}
 
 
 def _teacher_answers(teacher: LiveTeacher, rows: TensorRows) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """A frozen teacher that scores rows as they come."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +10,7 @@ from transformers import BertForMaskedLM, PreTrainedModel
 from streamdistill.bert.forward import masked_logits
 from streamdistill.data.tensors import TensorRows
 from streamdistill.teachers.loading import ModelSource, load_model
-
-
-class TopK(NamedTuple):
-    """A teacher's raw answers, best first."""
-
-    teacher_ids: Tensor  # [masked, k]
-    logprobs: Tensor  # [masked, k], normalised over its whole vocabulary
+from streamdistill.teachers.targets import TopK
 
 
 class LiveTeacher:

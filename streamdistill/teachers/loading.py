@@ -11,6 +11,7 @@ from tokenizers.models import WordPiece
 from transformers import AutoModelForMaskedLM, AutoTokenizer, PreTrainedModel
 
 from streamdistill.errors import UserError, first_line
+from streamdistill.files import file_digest
 from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 
 
@@ -27,6 +28,7 @@ class TeacherInfo:
     """What is known of a checked teacher without its weights."""
 
     source: ModelSource
+    fingerprint: str  # of its weight files
     vocabulary: TeacherVocabulary
     architecture: str
     parameters: int
@@ -60,8 +62,26 @@ def locate(model: str) -> ModelSource:
 def inspect(source: ModelSource) -> TeacherInfo:
     """Download a teacher if need be, and refuse one that would give noise for targets."""
     model = load_model(source, torch.float32)
-    vocabulary = _load_vocabulary(source, model.config.vocab_size)
-    return TeacherInfo(source, vocabulary, model.config.model_type, model.num_parameters(), _max_length(model))
+    vocabulary = load_vocabulary(source, model.config.vocab_size)
+    folder = (
+        Path(hf_hub_download(source.name, "config.json", revision=source.revision)).parent
+        if source.revision
+        else Path(source.name)
+    )
+    return TeacherInfo(
+        source,
+        weights_fingerprint(folder),
+        vocabulary,
+        model.config.model_type,
+        model.num_parameters(),
+        _max_length(model),
+    )
+
+
+def weights_fingerprint(folder: Path) -> str:
+    """Of the files that transformers would load. Empty if there are none."""
+    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    return "+".join(file_digest(file)[:32] for file in files)
 
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
@@ -75,7 +95,7 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     return model.eval().requires_grad_(False)
 
 
-def _load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
+def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
     tokenizer = _from_pretrained(AutoTokenizer, source, "tokenizer")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         # With no files, transformers makes up a tokenizer that reads every word as [UNK].

@@ -1,14 +1,26 @@
 """Turning a micro-batch in the teachers' ids into the student's inputs and targets, on the device."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from streamdistill.data.tensors import MicroBatch, TensorRows
-from streamdistill.teachers.live import LiveTeacher
 from streamdistill.vocabulary.union import STUDENT_SPECIAL, UnionVocabulary
+
+
+class TopK(NamedTuple):
+    """A teacher's raw answers, best first."""
+
+    teacher_ids: Tensor  # [masked, k]
+    logprobs: Tensor  # [masked, k], normalised over its whole vocabulary
+
+
+class Teacher(Protocol):
+    """Live, or from a cache."""
+
+    def top_k(self, rows: TensorRows, k: int) -> TopK: ...
 
 
 class Targets(NamedTuple):
@@ -36,7 +48,7 @@ class Remapper:
         attention_mask = input_ids != STUDENT_SPECIAL.pad if padded else None
         return TensorRows(input_ids, attention_mask, torch.cat(positions), torch.cat(labels))
 
-    def targets(self, micro_batch: MicroBatch, teachers: Mapping[str, LiveTeacher], k: int) -> Targets:
+    def targets(self, micro_batch: MicroBatch, teachers: Mapping[str, Teacher], k: int) -> Targets:
         """Each teacher's top k. What it gives to an entry that no text can hold is credited to the true token."""
         student_ids, logprobs = [], []
         for language, rows in micro_batch.items():

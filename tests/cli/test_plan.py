@@ -29,7 +29,7 @@ def test_plan_agrees_with_counts_made_from_the_text_and_a_stock_teacher(cli, wor
     tokens = AutoTokenizer.from_pretrained(world.teacher("aa")).tokenize(world.corpus("aa").read_text())
     assert aa["documents"] == 150
     assert aa["sequences"] + aa["validation_sequences"] == pytest.approx((len(tokens) + 150) / 14, abs=2)
-    assert aa["health"]["unknown_share"] == pytest.approx(tokens.count("[UNK]") / len(tokens), rel=0.1)
+    assert aa["health"]["unknown_share"] == pytest.approx(tokens.count("[UNK]") / len(tokens))
 
     teacher = DenseTeacher(world.teacher("aa"))
     rows = teacher.rows(sample(job_of(world.values()).corpora["aa"], 16))

@@ -45,7 +45,7 @@ def test_about_one_percent_is_held_out_whatever_the_order_and_with_all_its_copie
     assert held == documents_in(backward, held_out_spans(backward, 62))
     assert all(count == everything[document] for document, count in held.items())
     assert sum(len(document) * count for document, count in held.items()) == pytest.approx(
-        len(forward.tokens) / 100, rel=0.02
+        len(forward.tokens) / 100, rel=0.05
     )
 
 

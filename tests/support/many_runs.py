@@ -1,7 +1,7 @@
 """Runs the trainings listed in a JSON file, one after another, so that ranks are started only once.
 
 With `"sgd": true`, plain SGD takes AdamW's place: the weights then move by the gradient itself, whereas Adam would
-hide a wrong scale.
+hide a wrong scale. `"command"` names another function of the package than `train`.
 """
 
 import json
@@ -24,7 +24,7 @@ def _sgd(student, lr, weight_decay, options):
 def train_all(runs):
     for values in map(dict, runs):
         with patch.object(library, "adamw", _sgd) if values.pop("sgd", False) else nullcontext():
-            streamdistill.train(**values)
+            getattr(streamdistill, values.pop("command", "train"))(**values)
 
 
 def train_on_ranks(ranks, runs, folder):

@@ -1,0 +1,1 @@
+"""Storage against compute: what live teachers and a cache would each cost for a run."""

@@ -1,0 +1,60 @@
+"""From what was measured on one device to the user's run."""
+
+import math
+from collections.abc import Mapping
+
+from streamdistill.analysis.bench.figures import Measured, MeasuredStep, Outlook, Prices, Projected
+from streamdistill.data.mixture import sampling_shares
+from streamdistill.settings import Settings
+
+
+def project(
+    measured: Measured, settings: Settings, devices: int, sequences: Mapping[str, int], prices: Prices
+) -> Projected:
+    """Devices are taken to be alike, and their communication to be free."""
+    accumulation = settings.batch_size // (devices * measured.micro_batch_size)
+    mask_passes, all_rows = settings.mask_passes or 1, settings.steps * settings.batch_size
+    shares = sampling_shares(sequences, settings.alpha, settings.share)
+
+    def run_seconds(step: MeasuredStep) -> float:
+        per_step = step.update_seconds + accumulation * (step.seconds - step.update_seconds)
+        return step.start_up_seconds + settings.steps * per_step
+
+    def outlook(rows: int, share: float, live: float, cached: float, caching: float, stored: float) -> Outlook:
+        def cost(seconds: float) -> float | None:
+            return None if prices.gpu_hour is None else seconds / 3600 * devices * prices.gpu_hour
+
+        storage = None if prices.gb_month is None else stored / 1e9 * prices.gb_month * prices.months
+        outlay, saving = caching, live - cached
+        if storage and prices.gpu_hour:
+            outlay += storage / (prices.gpu_hour * devices) * 3600  # the storage, as the time that its price would buy
+        students = math.floor(outlay / saving) + 1 if saving > 0 else None
+        repeats = all_rows * share / (rows * mask_passes)
+        return Outlook(
+            rows,
+            share,
+            repeats,
+            live,
+            cached,
+            caching,
+            stored,
+            cost(live),
+            cost(cached),
+            cost(caching),
+            storage,
+            students,
+        )
+
+    live, cached = run_seconds(measured.live_step), run_seconds(measured.cached_step)
+    # What live teachers add to the run is divided by how long each needs for its rows.
+    loads = {name: shares[name] / it.scoring_tokens_per_second for name, it in measured.languages.items()}
+    languages = {}
+    for name, it in measured.languages.items():
+        tokens = sequences[name] * mask_passes * measured.seq_len
+        caching = tokens / min(it.scoring_tokens_per_second, it.writing_tokens_per_second) / devices  # they overlap
+        own, added = cached * shares[name], (live - cached) * loads[name] / sum(loads.values())
+        languages[name] = outlook(sequences[name], shares[name], own + added, own, caching, tokens * it.bytes_per_token)
+    parts = languages.values()
+    caching, stored = sum(it.caching_seconds for it in parts), sum(it.cache_bytes for it in parts)
+    total = outlook(sum(sequences.values()), 1.0, live, cached, caching, stored)
+    return Projected(settings.steps, settings.batch_size, devices, mask_passes, prices, languages, total)

@@ -1,0 +1,139 @@
+"""`streamdistill bench`"""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from streamdistill import api
+from streamdistill.analysis.bench.figures import Measured, Outlook, Prices, Projected
+from streamdistill.cli.options import JsonFile, with_settings
+from streamdistill.cli.output import save_json, table
+from streamdistill.cli.terminal import terminal_progress
+from streamdistill.errors import UserError
+from streamdistill.progress import size
+from streamdistill.settings import Settings
+
+_Sequences = Annotated[
+    list[str] | None, typer.Option(metavar="LANG=N", help="The whole corpus's rows, where --corpus is a sample of it.")
+]
+_HELP = {
+    "out": "Where bench.json and bench.png go. Default: runs/bench-LANG-LANG.",
+    "devices": "Devices of the run to project to. One is measured. Default: all visible GPUs, or 1.",
+    "mask_passes": "Masks that the cache would store for each row. Default: 1.",
+}
+
+
+@with_settings(shown=Settings.model_fields.keys() - {"cache", "log_every", "eval_every"}, helps=_HELP)
+def bench(
+    settings: Settings,
+    sequences: _Sequences = None,
+    gpu_hour_price: Annotated[float | None, typer.Option(metavar="X", help="Of one device for an hour.")] = None,
+    gb_month_price: Annotated[float | None, typer.Option(metavar="X", help="Of storing 1 GB for a month.")] = None,
+    months: Annotated[float, typer.Option(metavar="X", help="How long the cache would be kept.")] = Prices.months,
+    json: JsonFile = None,
+) -> None:
+    """Weigh a cache's storage against live teachers' compute: measured here, projected to your run."""
+    counts = dict(map(_count, sequences or []))
+    with terminal_progress() as progress:
+        from streamdistill.analysis.bench.chart import draw_chart
+
+        result = api.bench(
+            settings, sequences=counts, prices=Prices(gpu_hour_price, gb_month_price, months), progress=progress
+        )
+        progress.console.print()
+        for part in (*_measured_tables(result.measured), _projected_table(result.projected)):
+            progress.console.print(part)
+        folder = settings.out or Path("runs", "-".join(["bench", *settings.teachers]))
+        for path in (json, folder / "bench.json"):
+            save_json(path, asdict(result))
+        draw_chart(result, folder / "bench.png")
+        progress.note(f"the figures are in {folder / 'bench.json'}, and the chart is {folder / 'bench.png'}")
+
+
+def _count(entry: str) -> tuple[str, int]:
+    language, _, count = entry.partition("=")
+    try:
+        return language, int(count)
+    except ValueError:
+        raise UserError(f"--sequences: '{entry}' needs a language and a whole number, as in en=8620000") from None
+
+
+def _measured_tables(measured: Measured) -> Iterator[Table]:
+    rows, languages = measured.micro_batch_size, measured.languages.items()
+    yield table(
+        f"Measured: a step of {rows} × {measured.seq_len} tokens on one {measured.device}, in {measured.precision}",
+        (
+            {
+                "teachers": name,
+                "seconds": f"{step.seconds:.3f}",
+                "tokens/s": f"{rows * measured.seq_len / step.seconds:,.0f}",
+                "peak memory": size(step.peak_memory),
+                "steps timed": str(step.timed_steps),
+            }
+            for name, step in (("live", measured.live_step), ("cached", measured.cached_step))
+        ),
+    )
+    yield table(
+        "Measured: caching a sample, in tokens/s",
+        (
+            {
+                "language": name,
+                "rows": str(it.sample_rows),
+                "scoring": f"{it.scoring_tokens_per_second:,.0f}",
+                "writing": f"{it.writing_tokens_per_second:,.0f}",
+                "reading": f"{it.reading_tokens_per_second:,.0f}",
+                "bytes a token": f"{it.bytes_per_token:.2f}",
+            }
+            for name, it in languages
+        ),
+    )
+    yield table(
+        "Measured: bytes against the teacher's probability kept",
+        (
+            {
+                "language": name,
+                "k": str(point.k),
+                "bytes a token": f"{point.bytes_per_token:.2f}",
+                "mass": f"{point.mass:.1%}",
+            }
+            for name, it in languages
+            for point in it.sweep
+        ),
+    )
+
+
+def _projected_table(projected: Projected) -> Table:
+    columns = {name: _figures(it) for name, it in projected.languages.items()} | {"in all": _figures(projected.total)}
+    return table(
+        f"Projected: {projected.steps:,} steps of {projected.batch_size} rows on {projected.devices} such device(s)",
+        ({"": label} | {name: figures[label] for name, figures in columns.items()} for label in columns["in all"]),
+    )
+
+
+def _figures(outlook: Outlook) -> dict[str, str]:
+    costs = {
+        "cost of a live run": outlook.live_cost,
+        "cost of a cached run": outlook.cached_cost,
+        "cost of making the cache": outlook.caching_cost,
+        "cost of storing it": outlook.storage_cost,
+    }
+    return {
+        "sequences": f"{outlook.sequences:,}",
+        "a live run": _duration(outlook.live_seconds),
+        "a cached run": _duration(outlook.cached_seconds),
+        "making the cache": _duration(outlook.caching_seconds),
+        "its size": size(outlook.cache_bytes),
+        **{label: f"{cost:,.2f}" for label, cost in costs.items() if cost is not None},
+        "students until it pays": str(outlook.students_to_pay or "never"),
+        "uses of each static mask": f"{outlook.mask_repeats:,.2f}",
+    }
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -1,0 +1,1 @@
+"""Teachers' answers stored as parquet shards, as offline MergeDistill stores them."""

@@ -1,0 +1,99 @@
+"""Whether a cache is whole, and is the one that the settings ask for."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from streamdistill.errors import UserError
+from streamdistill.settings import Settings, flag
+from streamdistill.teachers import loading
+from streamdistill.teachers.cache.manifest import TOKENIZER, Manifest, StoredFile, cached_languages
+
+_REPAIR = "run the same `streamdistill cache` command again to mend it"
+
+
+def find_manifests(settings: Settings) -> dict[str, Manifest]:
+    """Of the run's languages that its cache has."""
+    if settings.cache is None:
+        return {}
+    found = cached_languages(settings.cache)
+    manifests = {name: Manifest.load(settings.cache / name) for name in settings.teachers if name in found}
+    if not manifests:
+        wanted = ", ".join(settings.teachers)
+        raise UserError(f"--cache {settings.cache} holds none of {wanted} (found: {', '.join(found) or 'nothing'})")
+    return manifests
+
+
+def adopt_cache_settings(settings: Settings) -> Settings:
+    """The settings that the cache was made with, where no flag says otherwise."""
+    manifests = find_manifests(settings)
+    if not manifests:
+        return settings
+    stored = [manifest.settings for manifest in manifests.values()]
+    adopted: dict[str, Any] = dict(stored[0]) | {"top_k": min(it.top_k for it in stored)}
+    del adopted["precision"]  # it was the teachers'
+    chosen = Settings(**(adopted | {"mask_passes": max(it.mask_passes for it in stored)} | settings.given()))
+
+    for language, manifest in manifests.items():
+        made = manifest.settings
+        # Fewer answers or masks than are stored can be used, and live languages may draw more masks.
+        misfits = {
+            "seq_len": chosen.seq_len != made.seq_len,
+            "mask_rate": chosen.mask_rate != made.mask_rate,
+            "top_k": chosen.top_k > made.top_k,
+            "mask_passes": (settings.mask_passes or 0) > made.mask_passes and len(manifests) == len(settings.teachers),
+        }
+        for name in (name for name, misfit in misfits.items() if misfit):
+            other = "this run asks for" if name in settings.given() else f"that of '{next(iter(manifests))}' with"
+            raise UserError(
+                f"cache for '{language}' was made with {flag(name)} {getattr(made, name)}, but {other} "
+                f"{getattr(chosen, name)}; drop the flag, or make another cache"
+            )
+    return chosen
+
+
+def check_teacher(manifest: Manifest, model: str) -> None:
+    """A teacher that is on disk is compared by content, and any other by name. Nothing is downloaded."""
+    teacher, folder = manifest.teacher, Path(model).expanduser()
+    name, _, revision = model.partition("@")
+    if fingerprint := loading.weights_fingerprint(folder):
+        if fingerprint != teacher.fingerprint:
+            raise UserError(f"it was made by another teacher: {model} has other weights than {teacher.given} had")
+        if (
+            loading.load_vocabulary(loading.locate(model), teacher.head_rows).fingerprint
+            != teacher.tokenizer_fingerprint
+        ):
+            raise UserError(f"it was made with another tokenizer than {model} has now")
+    elif not (
+        model == teacher.given
+        or str(folder.resolve()) == teacher.name
+        or (name == teacher.name and (teacher.revision or "").startswith(revision))
+    ):
+        raise UserError(f"it was made by another teacher: {teacher.given}, not {model}; name that one in --teachers")
+
+
+def check_files(folder: Path, manifest: Manifest) -> None:
+    """The checks that cost nothing. `check_contents` reads every byte."""
+    planned = manifest.planned_shards()
+    if TOKENIZER not in manifest.files or len(manifest.shards) < len(planned):
+        raise UserError(
+            f"{folder} is unfinished, with {len(manifest.shards)} of {len(planned)} shards; "
+            "run the same `streamdistill cache` command again to finish it"
+        )
+    for name, stored in (manifest.files | manifest.shards).items():
+        path = folder / name
+        if not path.is_file():
+            raise UserError(f"{path} is missing; {_REPAIR}")
+        if (size := path.stat().st_size) != stored.bytes:
+            raise UserError(f"{path} was cut or altered: it has {size:,} bytes, not {stored.bytes:,}; {_REPAIR}")
+    for path in folder.glob("[!.]*.parquet"):
+        if path.name not in planned:
+            raise UserError(f"{path} is not a shard of this cache, and would not be read; move it away")
+    check_contents({folder / name: stored for name, stored in manifest.files.items()}, lambda done: None)
+
+
+def check_contents(files: Mapping[Path, StoredFile], advance: Callable[[float], None]) -> None:
+    for done, (path, stored) in enumerate(files.items(), 1):
+        if StoredFile.of(path) != stored:
+            raise UserError(f"{path} was altered: its checksum is not the manifest's; {_REPAIR}")
+        advance(done)

@@ -1,0 +1,116 @@
+"""`LANG/manifest.json`: what a language's cache was made from, and the files that it consists of."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from streamdistill.errors import UserError, first_line
+from streamdistill.files import file_digest, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+TOKENIZER, VALIDATION = "tokenizer/tokenizer.json", "validation/rows.parquet"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class StoredFile(_Record):
+    bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(bytes=path.stat().st_size, sha256=file_digest(path))
+
+
+class TeacherRecord(_Record):
+    given: str  # as --teachers named it
+    name: str
+    revision: str | None
+    fingerprint: str
+    architecture: str
+    parameters: int
+    head_rows: int
+    special_ids: dict[str, int]
+    tokenizer_fingerprint: str
+    validation: dict[str, float] = {}  # its loss and accuracy on the held-out rows
+
+
+class CorpusRecord(_Record):
+    sources: tuple[str, ...]
+    fingerprint: str
+    documents: int
+    unknown_share: float
+    frequency_scores: dict[str, float]
+
+
+class ScoringRecord(_Record):
+    seq_len: int
+    mask_rate: float
+    mask_passes: int
+    top_k: int
+    seed: int
+    precision: str
+
+
+class Manifest(_Record):
+    format_version: int = FORMAT_VERSION
+    language: str
+    teacher: TeacherRecord
+    corpus: CorpusRecord
+    settings: ScoringRecord
+    rows: int  # of the corpus; each mask pass stores as many
+    shard_rows: int
+    files: dict[str, StoredFile] = {}  # the tokenizer and the validation rows
+    shards: dict[str, StoredFile] = {}  # those that are finished
+
+    def planned_shards(self) -> dict[str, tuple[int, range]]:
+        """The mask pass and the rows of every shard."""
+        return {
+            self.shard_of(mask_pass, start): (mask_pass, range(start, min(start + self.shard_rows, self.rows)))
+            for mask_pass in range(self.settings.mask_passes)
+            for start in range(0, self.rows, self.shard_rows)
+        }
+
+    def shard_of(self, mask_pass: int, row: int) -> str:
+        return f"pass{mask_pass:03}-{row // self.shard_rows:05}.parquet"
+
+    def save(self, folder: Path) -> None:
+        content = self.model_dump(mode="json")
+        write_json(folder / MANIFEST, content | {"checksum": _checksum(content)})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        try:
+            content = dict(json.loads(path.read_text(encoding="utf-8")))
+        except (OSError, TypeError, ValueError) as error:
+            raise UserError(
+                f"{path} cannot be read ({first_line(error)}); restore it, or make the cache again"
+            ) from None
+        if (version := content.get("format_version")) != FORMAT_VERSION:
+            raise UserError(f"{path} has format version {version}, not {FORMAT_VERSION}; upgrade streamdistill")
+        if content.pop("checksum", None) != _checksum(content):
+            raise UserError(f"{path} was altered, as its checksum shows; restore it, or make the cache again")
+        manifest = cls(**content)
+        if manifest.language != folder.name:
+            raise UserError(f"{folder} holds the cache of '{manifest.language}'; give the folder that name again")
+        return manifest
+
+
+def cached_languages(cache: Path) -> list[str]:
+    """The languages that have anything in a cache folder, whole or not."""
+    if not cache.is_dir():
+        raise UserError(f"--cache {cache} is not a folder; make it with `streamdistill cache --out {cache}`")
+    if (cache / MANIFEST).exists():
+        raise UserError(f"--cache {cache} is one language's folder; give the folder above it")
+    return sorted(folder.name for folder in cache.iterdir() if folder.is_dir() and not folder.name.startswith("."))
+
+
+def _checksum(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

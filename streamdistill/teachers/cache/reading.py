@@ -1,0 +1,65 @@
+"""A language's cache in the place of its corpus and its teacher."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdistill.data.corpus import CorpusFacts
+from streamdistill.data.masking import MaskedRows
+from streamdistill.data.shuffle import BLOCK_ROWS, WINDOW_BLOCKS
+from streamdistill.data.tensors import TensorRows
+from streamdistill.teachers.cache.manifest import TOKENIZER, VALIDATION, Manifest
+from streamdistill.teachers.cache.shards import StoredRows, gather_rows
+from streamdistill.teachers.loading import ModelSource, TeacherInfo
+from streamdistill.teachers.targets import TopK
+from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
+
+
+class CachedCorpus:
+    """Rows that come with their teacher's answers. Only the shuffle's current window is in memory."""
+
+    def __init__(self, folder: Path, manifest: Manifest, mask_passes: int | None) -> None:
+        self._folder, self.manifest = folder, manifest
+        stored = manifest.settings.mask_passes
+        self._mask_passes = min(mask_passes or stored, stored)
+        self._block = lru_cache(maxsize=WINDOW_BLOCKS)(self._read_block)
+        self.facts = CorpusFacts(**dict(manifest.corpus))
+
+    def __len__(self) -> int:
+        return self.manifest.rows
+
+    def masked(self, rows: NDArray[np.int64], passes: NDArray[np.int64]) -> MaskedRows:
+        pairs = zip(rows.tolist(), (passes % self._mask_passes).tolist(), strict=True)
+        return self._gather([(self._block(mask_pass, row // BLOCK_ROWS), row % BLOCK_ROWS) for row, mask_pass in pairs])
+
+    def validation(self) -> MaskedRows:
+        if VALIDATION not in self.manifest.files:
+            return self._gather([])
+        stored = StoredRows.read(self._folder / VALIDATION, 0, self.manifest.settings.top_k)
+        return self._gather([(stored, row) for row in range(len(stored))])
+
+    def _gather(self, places: list[tuple[StoredRows, int]]) -> MaskedRows:
+        return gather_rows(places, self.manifest.settings.seq_len, self.manifest.teacher.special_ids["pad"])
+
+    def _read_block(self, mask_pass: int, block: int) -> StoredRows:
+        manifest, row = self.manifest, block * BLOCK_ROWS
+        path = self._folder / manifest.shard_of(mask_pass, row)
+        return StoredRows.read(path, row % manifest.shard_rows // BLOCK_ROWS, manifest.settings.top_k)
+
+
+class CachedTeacher:
+    """Gives the answers that came with the rows."""
+
+    def top_k(self, rows: TensorRows, k: int) -> TopK:
+        assert rows.topk_ids is not None and rows.topk_logprobs is not None
+        return TopK(rows.topk_ids[:, :k], rows.topk_logprobs[:, :k])
+
+
+def teacher_info(folder: Path, manifest: Manifest) -> TeacherInfo:
+    teacher = manifest.teacher
+    tokenizer = (folder / TOKENIZER).read_text(encoding="utf-8")
+    vocabulary = TeacherVocabulary(tokenizer, SpecialIds(**teacher.special_ids), teacher.head_rows)
+    source = ModelSource(teacher.name, teacher.revision)
+    return TeacherInfo(source, teacher.fingerprint, vocabulary, teacher.architecture, teacher.parameters, None)

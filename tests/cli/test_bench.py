@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+import streamdistill
+
+
+def test_bench_predicts_the_size_of_a_cache_and_marks_what_is_measured(cli, world, tmp_path):
+    flags = [*world.flags(seq_len=64, steps=1000, out=tmp_path), "--sequences", "aa=50000", "--gpu-hour-price", "2"]
+    printed = cli("bench", *flags)
+    bench = json.loads((tmp_path / "bench.json").read_text())
+
+    assert all(
+        part in printed for part in ("Measured: a step of 8 × 64", "Projected: 1,000 steps", "cost of a live run")
+    )
+    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+    sweep = bench["measured"]["languages"]["aa"]["sweep"]
+    assert [point["k"] for point in sweep] == [1, 8, 32]  # the vocabulary has under 128 entries
+    assert 0 < sweep[0]["mass"] < sweep[1]["mass"] < sweep[2]["mass"] < 1
+    assert bench["projected"]["languages"]["aa"]["sequences"] == 50_000
+
+    cache = streamdistill.cache(**world.values(["bb"], seq_len=64, out=tmp_path / "cache"))
+    real = sum(path.stat().st_size for path in cache.glob("bb/*.parquet"))
+    assert bench["projected"]["languages"]["bb"]["cache_bytes"] == pytest.approx(real, rel=0.1)
+
+
+@pytest.mark.parametrize("flags", [["--sequences", "aa=many"], ["--sequences", "zz=5"], ["--gb-month-price", "-1"]])
+def test_bad_figures_are_refused(flags, cli, world):
+    assert cli("bench", *world.flags(), *flags, status=2).count("\n") == 1

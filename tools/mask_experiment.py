@@ -1,0 +1,101 @@
+"""Do fresh masks beat MergeDistill's static ones when a small corpus is read many times?
+
+    python tools/mask_experiment.py en.jsonl.gz --out runs/masks
+
+Students train on the file's first documents, with a live teacher and from a one-mask cache. They are then scored on
+other documents of the file, since a corpus this small holds out too little to tell them apart.
+"""
+
+import json
+import math
+import statistics
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from transformers import BertForMaskedLM
+
+import streamdistill
+from streamdistill import Progress, Settings
+from streamdistill.bert.forward import masked_logits
+from streamdistill.cli.output import table
+from streamdistill.cli.terminal import terminal_progress
+from streamdistill.data import tensors
+from streamdistill.data.batches import Batch
+from streamdistill.data.readers import Reading, read_file
+from streamdistill.engine.job import Job, open_job
+from streamdistill.engine.preparation import prepare
+from streamdistill.teachers.targets import Remapper
+
+CPU = torch.device("cpu")
+
+
+def job_on(documents: list[str], path: Path, settings: Settings) -> Job:
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents), encoding="utf-8")
+    settings = Settings(**settings.given(), corpus={"xx": path})
+    return open_job(settings, prepare(settings, Progress()))
+
+
+@torch.no_grad()
+def score(model_folder: Path, job: Job) -> tuple[float, float]:
+    """Loss and accuracy on every row of the job's corpus."""
+    model, remapper, corpus = BertForMaskedLM.from_pretrained(model_folder), Remapper(job.union, CPU), job.corpora["xx"]
+    losses, hits = [], []
+    for rows in np.array_split(np.arange(len(corpus)), math.ceil(len(corpus) / 32)):
+        inputs = remapper.inputs(tensors.stage(Batch({"xx": corpus.masked(rows, 0 * rows)}), CPU))
+        logits = masked_logits(model, inputs.input_ids, inputs.attention_mask, inputs.positions)
+        losses.append(torch.nn.functional.cross_entropy(logits, inputs.labels, reduction="none"))
+        hits.append(logits.argmax(dim=-1) == inputs.labels)
+    return float(torch.cat(losses).mean()), float(torch.cat(hits).float().mean())
+
+
+def main(
+    corpus: Path,
+    out: Path = Path("runs/masks"),
+    teacher: str = "distilbert/distilbert-base-cased",
+    student: str = "tiny",
+    documents: int = 10,
+    test_documents: int = 40,
+    passes: int = 24,
+    seeds: int = 2,
+) -> None:
+    """Train on fresh and on static masks, and score both on unseen text."""
+    out.mkdir(parents=True, exist_ok=True)
+    texts = [text for text, _ in islice(read_file(corpus, Reading("text", "utf-8")), documents + test_documents)]
+    base = Settings(
+        teachers={"xx": teacher}, student=student, seq_len=64, batch_size=16, lr=1e-3, warmup=0.1, devices=1
+    )
+    results: dict[str, list[tuple[float, float]]] = {"fresh": [], "static": []}
+    with terminal_progress() as progress:
+        train, test = (
+            job_on(texts[:documents], out / "train.jsonl", base),
+            job_on(texts[documents:], out / "test.jsonl", base),
+        )
+        rows = len(train.corpora["xx"])
+        steps = math.ceil(passes * rows / base.batch_size)
+        for seed in range(seeds):
+            settings = Settings(**train.settings.given(), seed=seed, steps=steps, eval_every=0)
+            cache = streamdistill.cache(settings, out=out / f"cache-{seed}")
+            for masks, source in (("fresh", None), ("static", cache)):
+                model = streamdistill.train(settings, cache=source, out=out / f"{masks}-{seed}")
+                results[masks].append(score(model, test))
+                progress.note(f"seed {seed}, {masks} masks: loss {results[masks][-1][0]:.3f}")
+    lines = [
+        {
+            "masks": masks,
+            "loss": " / ".join(f"{loss:.3f}" for loss, _ in scores),
+            "accuracy": " / ".join(f"{accuracy:.1%}" for _, accuracy in scores),
+            "mean loss": f"{statistics.mean(loss for loss, _ in scores):.3f}",
+        }
+        for masks, scores in results.items()
+    ]
+    title = (
+        f"{passes} passes over {rows} rows ({steps} steps), scored on {len(test.corpora['xx'])} unseen rows, by seed"
+    )
+    progress.console.print(table(title, lines))
+
+
+if __name__ == "__main__":
+    typer.run(main)
