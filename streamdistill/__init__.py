@@ -1,9 +1,22 @@
 """Merge monolingual BERTs into one multilingual student, distilled from live teachers."""
 
 from streamdistill.analysis.bench.figures import Prices
-from streamdistill.api import bench, cache, plan, train
-from streamdistill.errors import RunError, UserError
+from streamdistill.api import bench, cache, export, plan, prepare, train
+from streamdistill.errors import RunError, Stopped, UserError
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 
-__all__ = ["Prices", "Progress", "RunError", "Settings", "UserError", "bench", "cache", "plan", "train"]
+__all__ = [
+    "Prices",
+    "Progress",
+    "RunError",
+    "Settings",
+    "Stopped",
+    "UserError",
+    "bench",
+    "cache",
+    "export",
+    "plan",
+    "prepare",
+    "train",
+]

@@ -1,5 +1,6 @@
 """The commands as functions. Each takes `Settings`, or its fields as keywords, and imports PyTorch when called."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,11 @@ if TYPE_CHECKING:
 
 
 def train(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:
-    """Train a student, and return the folder of the exported model."""
-    settings = _settings(settings, values)
+    """Train a student or continue its run, and return the model's folder. Raises `Stopped` if it stops early."""
+    started, settings = time.time(), _settings(settings, values)
     from streamdistill.engine import training
 
-    return training.train(settings, progress or Progress())
+    return training.train(settings, progress or Progress(), started)
 
 
 def plan(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> "Plan":
@@ -26,6 +27,21 @@ def plan(settings: Settings | None = None, *, progress: Progress | None = None, 
     from streamdistill.analysis.planning import make_plan
 
     return make_plan(settings, progress or Progress())
+
+
+def prepare(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> None:
+    """Download and tokenize all that `train` needs."""
+    settings = _settings(settings, values)
+    from streamdistill.engine.preparation import prepare_ahead
+
+    prepare_ahead(settings, progress or Progress())
+
+
+def export(run: Path | str, out: Path | str, *, progress: Progress | None = None) -> Path:
+    """Write the student of a run's newest whole checkpoint to `out`."""
+    from streamdistill.engine.exporting import export_model
+
+    return export_model(Path(run), Path(out), progress or Progress())
 
 
 def cache(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:

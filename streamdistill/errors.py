@@ -9,6 +9,14 @@ class RunError(Exception):
     """A run that had started cannot go on."""
 
 
+class RankError(RunError):
+    """A failure that only this rank knows of."""
+
+
+class Stopped(Exception):
+    """A run was told to stop before its last step, and has done so in good order."""
+
+
 class RanksRefused(UserError):
     """Ranks that this process launched met a `UserError`, and have printed it."""
 

@@ -19,14 +19,27 @@ def staged(path: Path) -> Iterator[Path]:
         yield draft
         for entry in (*draft.rglob("*"), draft):
             _flush(entry)  # or a power cut could leave the new name on empty files
+        if path.is_dir() and draft.is_dir():
+            discard(path)
         draft.replace(path)
     finally:
         _remove(draft)
 
 
+def discard(folder: Path) -> None:
+    """Delete a folder, without ever leaving a part of it under its name."""
+    hidden = folder.with_name(f".{folder.name}.discarded")
+    _remove(hidden)
+    _remove(folder.rename(hidden))
+
+
 def write_json(path: Path, content: Any) -> None:
     with staged(path) as draft:
         draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def file_digest(path: Path) -> str:

@@ -21,11 +21,3 @@ class Progress:
 
     def validation(self, record: Mapping[str, Any]) -> None:
         """A finished validation, as in `metrics.jsonl`."""
-
-
-def size(count: float) -> str:
-    """Bytes, in decimal units."""
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= factor:
-            return f"{count / factor:,.1f} {unit}"
-    return f"{count / 1e3:,.1f} kB"

@@ -9,14 +9,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from streamdistill.errors import UserError
 from streamdistill.teachers import presets
 from streamdistill.teachers.cache.manifest import Manifest, cached_languages
+from streamdistill.units import parse_duration
 
 RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
+BY_LANGUAGE = ("corpus", "share", "max_text")
+_EVERY_LANGUAGE = "*"
 
 Precision = Literal["bf16", "fp16", "fp32"]
 
@@ -40,6 +52,12 @@ class Settings(BaseModel):
     cache: Path | None = _option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
     text_field: str = _option("text", "NAME", "The field or column that holds a document's text.")
     encoding: str = _option("utf-8", "NAME", "The encoding of corpus files.")
+    documents: Literal["lines", "paragraphs"] = _option(
+        "lines", "lines|paragraphs", "In plain text, a document is a line, or runs to a blank line."
+    )
+    max_text: dict[str, ByteSize] = _option(
+        {}, "[LANG=]SIZE", "Use a sample of this much text, such as 100MB. Repeats."
+    )
     seq_len: int = _option(512, "N", "Tokens in a row.", ge=3)
     alpha: float = _option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
     share: dict[str, float] = _option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
@@ -49,6 +67,7 @@ class Settings(BaseModel):
 
     recipe: Literal["thesis"] | None = _option(None, "thesis", "The published method. A flag beside it wins.")
     student: str = _option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
+    init: str = _option("random", "random|DIR", "Start from random weights, or from an exported student.")
     top_k: int = _option(8, "N", "Teacher answers kept for each masked token.", ge=1)
     kd_weight: Literal["anneal"] | float = _option(
         "anneal", "anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant."
@@ -73,6 +92,10 @@ class Settings(BaseModel):
     )
     log_every: int = _option(10, "N", "Steps between lines of metrics.jsonl.", ge=1)
     eval_every: int = _option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
+    save_every: int = _option(1000, "N", "Steps between checkpoints; 0 turns checkpoints off.", ge=0)
+    keep_checkpoints: int = _option(2, "N", "How many of the newest checkpoints to keep.", ge=1)
+    time_limit: float | None = _option(None, "TIME", "Save and stop within this time: 90m, 11h30m, 1-12:00:00.", gt=0)
+    track: Literal["wandb"] | None = _option(None, "wandb", "Also log to Weights & Biases.")
 
     def __init__(self, **values: Any) -> None:
         if values.get("cache"):
@@ -86,7 +109,7 @@ class Settings(BaseModel):
     def load(cls, config: Path | str | None = None, **flags: Any) -> Self:
         """The settings of a TOML file, overridden by `flags`."""
         values = _read_toml(Path(config)) if config else {}
-        for name in {"corpus", "share"} & values.keys() & flags.keys():
+        for name in values.keys() & flags.keys() & set(BY_LANGUAGE):
             # Replacing the whole table would quietly send the file's other languages back to their defaults.
             flags[name] = _by_language(name, values[name]) | _by_language(name, flags[name])
         return cls(**(values | flags))
@@ -97,6 +120,9 @@ class Settings(BaseModel):
 
     def sources(self, language: str) -> tuple[str, ...]:
         return self.corpus.get(language, (presets.default_corpus(language),))
+
+    def text_cap(self, language: str) -> int | None:
+        return self.max_text.get(language, self.max_text.get(_EVERY_LANGUAGE))
 
     @property
     def run_folder(self) -> Path:
@@ -141,10 +167,15 @@ class Settings(BaseModel):
     def _group_sources(cls, value: Any) -> dict[str, list[str]]:
         return _by_language("corpus", value)
 
-    @field_validator("share", mode="before")
+    @field_validator("share", "max_text", mode="before")
     @classmethod
-    def _last_share(cls, value: Any) -> dict[str, str]:
-        return {language: shares[-1] for language, shares in _by_language("share", value).items()}
+    def _last_value(cls, value: Any, info: ValidationInfo) -> dict[str, str]:
+        return {language: values[-1] for language, values in _by_language(str(info.field_name), value).items()}
+
+    @field_validator("time_limit", mode="before")
+    @classmethod
+    def _seconds(cls, value: Any) -> float | None:
+        return None if value is None else parse_duration(str(value))
 
     @field_validator("kd_weight", mode="before")
     @classmethod
@@ -168,9 +199,12 @@ class Settings(BaseModel):
         return value
 
     @model_validator(mode="after")
-    def _languages_agree(self) -> Self:
-        for name, table in (("corpus", self.corpus), ("share", self.share)):
-            for language in sorted(table.keys() - self.teachers.keys()):
+    def _settings_agree(self) -> Self:
+        if self.time_limit and not self.save_every:
+            raise ValueError("--time-limit stops the run at a checkpoint, which --save-every 0 turns off")
+        for name in BY_LANGUAGE:
+            known = [*self.teachers, _EVERY_LANGUAGE] if name == "max_text" else self.teachers
+            for language in sorted(getattr(self, name).keys() - known):
                 raise ValueError(
                     f"{flag(name)} names '{language}', which is not in --teachers ({', '.join(self.teachers)})"
                 )
@@ -216,6 +250,8 @@ def _by_language(name: str, value: Any) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for entry in _listed(value):
         language, _, item = entry.partition("=")
+        if name == "max_text" and "=" not in entry:
+            language, item = _EVERY_LANGUAGE, entry
         if not item:
             raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")
         table.setdefault(language.strip(), []).append(item)

@@ -37,9 +37,22 @@ def test_flags_win_over_a_file_language_by_language(tmp_path):
         ({"kd_weight": "1.5"}, "'anneal' or a number from 0 to 1"),
         ({"lr": "nan"}, "--lr: expected a finite number"),
         ({"mask_rate": 15}, "--mask-rate: expected less than or equal to 1"),
+        ({"time_limit": "12:30"}, "expected a time such as 90m"),
+        ({"time_limit": "1h", "save_every": 0}, "which --save-every 0 turns off"),
+        ({"max_text": "lots"}, "--max-text"),
         ({"encoding": "zip"}, "not a text encoding"),
     ],
 )
 def test_bad_values_are_named(values, message):
     with pytest.raises(UserError, match=message):
         Settings(**{"teachers": "mt,it"} | values)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("45", 45), ("90m", 5400), ("11h30m", 41_400), ("1-12:00:30", 129_630)])
+def test_time_limits(text, seconds):
+    assert Settings(teachers="mt", time_limit=text).time_limit == seconds
+
+
+def test_a_cap_for_all_languages_and_one_for_a_single_language():
+    settings = Settings(teachers="mt,it,en", max_text=["100MB", "en=1.5GB"])
+    assert list(map(settings.text_cap, settings.teachers)) == [10**8, 10**8, 15 * 10**8]

@@ -28,8 +28,8 @@ from streamdistill.engine import hardware
 from streamdistill.engine.job import open_job
 from streamdistill.engine.preparation import prepare
 from streamdistill.engine.ranks import join
-from streamdistill.engine.training import set_up
-from streamdistill.progress import size
+from streamdistill.engine.setup import settle_together, start
+from streamdistill.units import size
 
 WARM_UP_STEPS = 3
 OURS, LIVE, STORED = "streamdistill, live teachers", "usual recipe, live teachers", "usual recipe, stored logits"
@@ -38,7 +38,7 @@ _step: Callable[[int], object]  # of the contender that lives in this process
 
 
 def our_step(settings: Settings) -> Callable[[int], object]:
-    trainer, _ = set_up(settings, join(), Progress())
+    trainer, _ = start(settle_together(settings, join(), Progress()), join(), Progress())
     return lambda number: trainer.step(trainer.work(number))
 
 

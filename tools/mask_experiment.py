@@ -24,7 +24,8 @@ from streamdistill.cli.output import table
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.data import tensors
 from streamdistill.data.batches import Batch
-from streamdistill.data.readers import Reading, read_file
+from streamdistill.data.readers.common import Reading
+from streamdistill.data.readers.formats import read_file
 from streamdistill.engine.job import Job, open_job
 from streamdistill.engine.preparation import prepare
 from streamdistill.teachers.targets import Remapper
@@ -63,7 +64,7 @@ def main(
 ) -> None:
     """Train on fresh and on static masks, and score both on unseen text."""
     out.mkdir(parents=True, exist_ok=True)
-    texts = [text for text, _ in islice(read_file(corpus, Reading("text", "utf-8")), documents + test_documents)]
+    texts = [text for text, _ in islice(read_file(corpus, Reading()), documents + test_documents)]
     base = Settings(
         teachers={"xx": teacher}, student=student, seq_len=64, batch_size=16, lr=1e-3, warmup=0.1, devices=1
     )

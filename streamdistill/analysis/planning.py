@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from streamdistill.analysis.health import Health, measure_health, sample
-from streamdistill.engine import hardware, launch
-from streamdistill.engine.job import open_job
-from streamdistill.engine.layout import lay_out, resolve
-from streamdistill.engine.preparation import prepare
+from streamdistill.engine import checkpoints, hardware, launch
+from streamdistill.engine.setup import settle_alone
+from streamdistill.files import folder_bytes
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 from streamdistill.teachers.scoring import Scorer
+
+_TOKENIZER_BYTES = 25  # for each entry
+_LOG_BYTES = 800  # for each logged step, in metrics.jsonl and TensorBoard
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,13 @@ class Plan:
     zero_stage: int
     estimated_memory: dict[str, int]  # bytes on each device
     device_memory: int
+    disk: dict[str, int]  # bytes, at the most
 
 
 def make_plan(settings: Settings, progress: Progress) -> Plan:
     ranks, device = launch.rank_count(settings), hardware.local_device()
-    settings, file = resolve(settings, ranks)
-    job = open_job(settings, prepare(settings, progress))
-    layout = lay_out(job, file, ranks, ranks, device)
+    setup = settle_alone(settings, ranks, device, progress)
+    job, layout, settings = setup.job, setup.layout, setup.job.settings
     teachers = job.load_teachers(layout.precision, device)
     drawn, all_rows = job.batches.drawn(settings.steps), sum(map(len, job.corpora.values()))
 
@@ -84,6 +86,15 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
             advance(len(languages))
 
     memory = layout.memory
+    # A new checkpoint is whole before the oldest goes.
+    held = min(settings.keep_checkpoints + 1, -(-settings.steps // settings.save_every)) if settings.save_every else 0
+    tokenizer = _TOKENIZER_BYTES * len(job.union)
+    disk = {
+        "tokens": sum(map(folder_bytes, job.stores)),
+        "checkpoints": held * (checkpoints.size(job.student_parameters) + tokenizer),
+        "model": 4 * job.student_parameters + tokenizer,
+        "logs": _LOG_BYTES * (settings.steps // settings.log_every + 1),
+    }
     return Plan(
         languages=languages,
         union_vocabulary=len(job.union),
@@ -107,4 +118,5 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
             "total": memory.total(layout.micro_batch_size),
         },
         device_memory=hardware.memory_per_rank(device, ranks),
+        disk=disk | {"total": sum(disk.values())},
     )

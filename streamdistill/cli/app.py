@@ -1,6 +1,7 @@
 """The `streamdistill` program."""
 
 import os
+import signal
 import sys
 import time
 from importlib.metadata import version as installed_version
@@ -8,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from streamdistill.cli import bench, cache, demo, plan, train
+from streamdistill.cli import bench, cache, demo, export, plan, prepare, train
 from streamdistill.cli.terminal import make_console, printable
-from streamdistill.errors import RanksRefused, RunError, UserError
+from streamdistill.errors import RankError, RanksRefused, RunError, Stopped, UserError
 
 _SECONDS_FOR_RANK_0 = 30
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, plan.plan, train.train, cache.cache, bench.bench):
+for command in (demo.demo, plan.plan, prepare.prepare, train.train, export.export, cache.cache, bench.bench):
     app.command()(command)
 
 
@@ -35,12 +36,16 @@ def _program(
 
 
 def main() -> None:
+    # Where streamdistill starts the launcher it blocks these, and the ranks inherit that.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1))
     try:
         app(prog_name="streamdistill")
+    except Stopped:
+        sys.exit(0)
     except RanksRefused:
         sys.exit(2)
     except (UserError, RunError) as error:
-        if os.environ.get("LOCAL_RANK", "0") != "0":
+        if os.environ.get("LOCAL_RANK", "0") != "0" and not isinstance(error, RankError):
             # The first rank says it for all, and the launcher then ends this one.
             time.sleep(_SECONDS_FOR_RANK_0)
         make_console(stderr=True).print(f"error: {printable(str(error))}", soft_wrap=True)

@@ -14,12 +14,13 @@ from streamdistill.cli.options import JsonFile, with_settings
 from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.errors import UserError
-from streamdistill.progress import size
 from streamdistill.settings import Settings
+from streamdistill.units import size
 
 _Sequences = Annotated[
     list[str] | None, typer.Option(metavar="LANG=N", help="The whole corpus's rows, where --corpus is a sample of it.")
 ]
+_IRRELEVANT = {"cache", "log_every", "eval_every", "save_every", "keep_checkpoints", "time_limit", "track"}
 _HELP = {
     "out": "Where bench.json and bench.png go. Default: runs/bench-LANG-LANG.",
     "devices": "Devices of the run to project to. One is measured. Default: all visible GPUs, or 1.",
@@ -27,7 +28,7 @@ _HELP = {
 }
 
 
-@with_settings(shown=Settings.model_fields.keys() - {"cache", "log_every", "eval_every"}, helps=_HELP)
+@with_settings(shown=Settings.model_fields.keys() - _IRRELEVANT, helps=_HELP)
 def bench(
     settings: Settings,
     sequences: _Sequences = None,

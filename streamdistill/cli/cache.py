@@ -1,12 +1,11 @@
 """`streamdistill cache`"""
 
 from streamdistill import api
-from streamdistill.cli.options import with_settings
+from streamdistill.cli.options import INPUT_FLAGS, with_settings
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.settings import Settings
 
-_APPLY = {"teachers", "corpus", "text_field", "encoding", "seq_len", "mask_rate", "seed", "top_k", "devices"}
-_APPLY |= {"precision", "work_dir"}
+_APPLY = INPUT_FLAGS | {"seq_len", "mask_rate", "seed", "top_k", "devices", "precision"}
 _HELP = {
     "mask_passes": "Masks to store for each row. Default: 1.",
     "micro_batch_size": "Rows in one call of a teacher.",

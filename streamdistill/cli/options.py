@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
-from streamdistill.settings import Settings, flag
+from streamdistill.settings import BY_LANGUAGE, Settings, flag
 
-_REPEATED = ("corpus", "share")
+INPUT_FLAGS = {"teachers", "corpus", "text_field", "encoding", "documents", "max_text", "work_dir"}
 # Each panel of --help runs from the field named here to the next.
 _PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
 
@@ -58,5 +58,5 @@ def _flags(shown: Collection[str], helps: Mapping[str, str]) -> dict[str, Any]:
         option = typer.Option(
             flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=name not in shown
         )
-        flags[name] = Annotated[list[str] | None if name in _REPEATED else str | None, option]
+        flags[name] = Annotated[list[str] | None if name in BY_LANGUAGE else str | None, option]
     return flags

@@ -10,8 +10,8 @@ from streamdistill import api
 from streamdistill.cli.options import JsonFile, with_settings
 from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
-from streamdistill.progress import size
 from streamdistill.settings import Settings
+from streamdistill.units import size
 
 if TYPE_CHECKING:
     from streamdistill.analysis.planning import Plan
@@ -90,3 +90,4 @@ def _tables(plan: "Plan") -> Iterator[Table]:
         [{part: size(count) for part, count in plan.estimated_memory.items()}],
         left=0,
     )
+    yield table("Disk space, beside the downloads", [{part: size(count) for part, count in plan.disk.items()}], left=0)

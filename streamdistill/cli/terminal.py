@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Any
 
 from rich import progress as bars
@@ -14,6 +13,7 @@ from rich.console import Console
 from rich.table import Column
 
 from streamdistill.progress import Progress
+from streamdistill.units import clock
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -115,7 +115,3 @@ def terminal_progress() -> Iterator[TerminalProgress]:
         yield progress
     finally:
         progress.close()
-
-
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))

@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdistill.data.holdout import held_out_spans, remaining_spans
+from streamdistill.data.holdout import excluded_spans, held_out_spans, remaining_spans
 from streamdistill.data.masking import MaskedRows, mask_keys, mask_rows
 from streamdistill.data.packing import PackedRows
 from streamdistill.data.store import TokenStore
+from streamdistill.errors import UserError
 from streamdistill.settings import Settings
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 
@@ -36,20 +37,33 @@ class RowSource(Protocol):
 
 
 class Corpus:
-    def __init__(self, language: str, store: TokenStore, vocabulary: TeacherVocabulary, settings: Settings) -> None:
+    def __init__(
+        self,
+        language: str,
+        store: TokenStore,
+        vocabulary: TeacherVocabulary,
+        settings: Settings,
+        holdout_seq_len: int | None = None,
+    ) -> None:
+        """`holdout_seq_len` holds out the text that a run of that row length would."""
         self._language, self._vocabulary, self._settings = language, vocabulary, settings
-        held_out = held_out_spans(store, row_tokens=settings.seq_len - 2)
-        remaining = remaining_spans(held_out, len(store.tokens))
+        held_out = held_out_spans(store, row_tokens=(holdout_seq_len or settings.seq_len) - 2)
+        excluded = excluded_spans(store, held_out)
+        remaining = remaining_spans(excluded, len(store.tokens))
         self._training = PackedRows(store.tokens, remaining, vocabulary.special, settings.seq_len)
         self._validation = PackedRows(store.tokens, held_out, vocabulary.special, settings.seq_len)
 
-        counts, special = store.counts, vocabulary.special
-        unknown_share = float(counts[special.unk] / (counts.sum() - counts[special.sep]))
-        for start, end in held_out:
+        if not len(self):
+            raise UserError(f"corpus for '{language}': --max-text leaves no text to train on; raise it")
+
+        counts = store.counts
+        for start, end in excluded:
             np.subtract.at(counts, store.tokens[start:end], 1)
         frequency = _frequency_scores(counts, vocabulary.possible, self.validation().labels)
         sources = settings.sources(language)
-        self.facts = CorpusFacts(sources, store.fingerprint, store.documents, unknown_share, frequency)
+        self.facts = CorpusFacts(
+            sources, store.fingerprint, store.documents, unknown_share(store, vocabulary), frequency
+        )
 
     def __len__(self) -> int:
         return len(self._training)
@@ -70,6 +84,11 @@ class Corpus:
     ) -> MaskedRows:
         keys = mask_keys(seed, self._language, rows, passes)
         return mask_rows(*text.read(rows), keys, self._vocabulary, self._settings.mask_rate)
+
+
+def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary) -> float:
+    counts, special = store.counts, vocabulary.special
+    return float(counts[special.unk] / (counts.sum() - counts[special.sep]))
 
 
 def _frequency_scores(

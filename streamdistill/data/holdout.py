@@ -35,13 +35,24 @@ def held_out_spans(store: TokenStore, row_tokens: int) -> NDArray[np.int64]:
             taken.append(number)
             room -= size
     if room > 0.9 * budget:  # a few long documents, or the same ones over and over: hardly any fits whole
-        return np.array([[len(store.tokens) - budget, len(store.tokens)]], dtype=np.int64)
+        return np.array([[len(store.tokens) - min(budget, len(store.tokens) // 2), len(store.tokens)]], dtype=np.int64)
     chosen = candidates[np.isin(group, taken)]
     return np.stack([chosen["start"], chosen["end"]], axis=1)
 
 
-def remaining_spans(held_out: NDArray[np.int64], total: int) -> NDArray[np.int64]:
-    spans = np.concatenate([[0], held_out.ravel(), [total]]).reshape(-1, 2)
+def excluded_spans(store: TokenStore, held_out: NDArray[np.int64]) -> NDArray[np.int64]:
+    """What training leaves out, in order and without overlap: the validation text, and candidates beyond a cap."""
+    candidates = _candidates(store)
+    spare = candidates[candidates["spare"]]
+    spans = np.concatenate([held_out, np.stack([spare["start"], spare["end"]], axis=1)])
+    spans = spans[np.argsort(spans[:, 0])]
+    spans[:, 1] = np.maximum.accumulate(spans[:, 1])
+    spans[1:, 0] = np.maximum(spans[1:, 0], spans[:-1, 1])
+    return spans
+
+
+def remaining_spans(excluded: NDArray[np.int64], total: int) -> NDArray[np.int64]:
+    spans = np.concatenate([[0], excluded.ravel(), [total]]).reshape(-1, 2)
     return spans[spans[:, 0] < spans[:, 1]]
 
 

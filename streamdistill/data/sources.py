@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from streamdistill.data.readers import Documents, Reading, as_text, file_format, find_field, read_file
+from streamdistill.data.readers.common import Documents, Reading
+from streamdistill.data.readers.formats import file_format, read_file
+from streamdistill.data.readers.tables import read_dataset
 from streamdistill.errors import UserError, first_line
 from streamdistill.files import file_digest
 
@@ -26,7 +28,7 @@ class Part:
 
 
 def find_files(sources: Iterable[str]) -> list[Path]:
-    """The files of all local sources, each once."""
+    """The files and saved data sets of all local sources, each once."""
     files: dict[Path, Path] = {}
     for source in sources:
         if not source.startswith(HUB_PREFIX):
@@ -38,7 +40,7 @@ def find_files(sources: Iterable[str]) -> list[Path]:
 
 def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part]:
     hub = [_hub_part(source, reading) for source in dict.fromkeys(sources) if source.startswith(HUB_PREFIX)]
-    return [_file_part(path, reading) for path in find_files(sources)] + hub
+    return [(_saved_part if path.is_dir() else _file_part)(path, reading) for path in find_files(sources)] + hub
 
 
 def is_on_disk(source: str) -> bool:
@@ -58,7 +60,7 @@ def _expand(source: str) -> list[Path]:
     if not files:
         raise UserError(f"{source} holds no files")
     for file in files:
-        if not file.is_file():
+        if not (file.is_file() or _is_saved_dataset(file)):
             raise UserError(f"{file} is a pipe or a broken link, and a corpus is read twice; give a regular file")
     return files
 
@@ -66,9 +68,35 @@ def _expand(source: str) -> list[Path]:
 def _folder_files(folder: Path) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if _is_saved_dataset(Path(parent)):
+            files.append(Path(parent))
+            folders.clear()
+            continue
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += (Path(parent, name) for name in names if not (name.startswith(".") or _NOT_CORPUS.fullmatch(name)))
     return sorted(files)
+
+
+def _is_saved_dataset(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or all(
+        (folder / it).is_file() for it in ("state.json", "dataset_info.json")
+    )
+
+
+def _saved_part(folder: Path, reading: Reading) -> Part:
+    import datasets
+
+    try:
+        dataset = datasets.load_from_disk(str(folder))
+    except Exception as error:  # each missing or broken file fails in a way of its own
+        raise UserError(f"{folder} cannot be read as a saved data set: {first_line(error)}") from None
+    if isinstance(dataset, dict):
+        if "train" not in dataset:
+            raise UserError(f"{folder} has no train split (found: {', '.join(dataset)}); give one split's folder")
+        dataset = dataset["train"]
+    files = [Path(file["filename"]) for file in dataset.cache_files]
+    size = sum(file.stat().st_size for file in files)
+    return Part(size, str([*map(file_digest, files)]), partial(read_dataset, str(folder), dataset, reading))
 
 
 def _file_part(path: Path, reading: Reading) -> Part:
@@ -90,16 +118,9 @@ def _hub_part(source: str, reading: Reading) -> Part:
             f"cannot load {source} ({first_line(error)[:300]}); check the name and the connection to the Hub, "
             "or give local files with --corpus LANG=PATH"
         ) from None
-    field = find_field(source, dataset.column_names, reading.text_field)
-
-    def read() -> Documents:
-        done = 0
-        for batch in dataset.select_columns(field).iter(batch_size=1024):
-            done += len(batch[field])
-            for value in batch[field]:
-                yield as_text(source, field, value), done / len(dataset)
-
     # `datasets` keeps each revision of a data set in a folder named by its hash.
     files = [Path(file["filename"]) for file in dataset.cache_files]
     fingerprint = [source, len(dataset), *(f"{file.parent.name}/{file.name}" for file in files)]
-    return Part(sum(file.stat().st_size for file in files), str(fingerprint), read)
+    return Part(
+        sum(file.stat().st_size for file in files), str(fingerprint), partial(read_dataset, source, dataset, reading)
+    )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 FORMAT_VERSION = 1
 TOKENS, PASSAGES, COUNTS, SUMMARY = "tokens.bin", "passages.bin", "counts.npy", "store.json"
 # A passage is a document, or a stretch of a very long one: the unit that is held out for validation.
-PASSAGE = np.dtype([("hash", "<u8"), ("start", "<i8"), ("end", "<i8"), ("bytes", "<u4")])
+PASSAGE = np.dtype([("hash", "<u8"), ("start", "<i8"), ("end", "<i8"), ("bytes", "<u4"), ("spare", "?")])
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class TokenStore:
     dtype: str
     documents: int
     fingerprint: str  # of the text, whichever files it came in
-    text_bytes: int
+    text_bytes: int  # of the whole corpus, of which a cap keeps a sample
     text_passages: int
 
     @classmethod
@@ -42,3 +42,11 @@ class TokenStore:
     def counts(self) -> NDArray[np.int64]:
         """How often each id occurs in `tokens`."""
         return np.load(self.folder / COUNTS)
+
+
+def is_whole(folder: Path) -> bool:
+    """A cluster's scratch space is purged file by file."""
+    if not all((folder / name).is_file() for name in (TOKENS, PASSAGES, COUNTS, SUMMARY)):
+        return False
+    summary = json.loads((folder / SUMMARY).read_text(encoding="utf-8"))
+    return (folder / TOKENS).stat().st_size == summary["tokens"] * np.dtype(summary["dtype"]).itemsize

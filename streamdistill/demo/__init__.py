@@ -24,6 +24,7 @@ def demo_settings(out: Path | None) -> Settings:
         dropout=0,
         mask_rate=0.25,
         eval_every=0,
+        save_every=0,
         devices=1,
         out=out,
     )

@@ -13,13 +13,14 @@ from streamdistill.engine.preparation import prepare
 from streamdistill.engine.ranks import Ranks, join, launched
 from streamdistill.engine.run_folder import claimed
 from streamdistill.errors import UserError
-from streamdistill.progress import Progress, size
+from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 from streamdistill.teachers.cache.manifest import Manifest, StoredFile
 from streamdistill.teachers.cache.shards import bytes_per_row
 from streamdistill.teachers.cache.writing import CacheWriter, continued, new_manifest, size_sample
 from streamdistill.teachers.live import load_teachers
 from streamdistill.teachers.scoring import Scorer
+from streamdistill.units import size
 
 
 def write_cache(settings: Settings, progress: Progress) -> Path:

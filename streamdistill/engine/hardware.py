@@ -3,13 +3,15 @@
 import ctypes
 import os
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 import psutil
 import torch
 
+from streamdistill.errors import RankError
 from streamdistill.settings import Precision
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -54,6 +56,21 @@ def memory_per_rank(device: torch.device, local_ranks: int) -> int:
     with suppress(OSError, ValueError):  # a container's limit, if there is one
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text(encoding="ascii")))
     return total // local_ranks
+
+
+@contextmanager
+def explaining_out_of_memory(micro_batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
+            raise
+        remedy = f"lower --micro-batch-size, which is {micro_batch_size}"
+        if micro_batch_size == 1:
+            remedy = (
+                "--micro-batch-size is 1 already, so lower --seq-len or --student, or pass a ZeRO 3 --deepspeed file"
+            )
+        raise RankError(f"out of memory; {remedy}") from None
 
 
 def keep_freed_memory() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from transformers import BertConfig
@@ -13,6 +14,7 @@ from streamdistill.engine.hardware import DTYPES
 from streamdistill.engine.preparation import Prepared
 from streamdistill.settings import Precision, Settings
 from streamdistill.student.architecture import parameter_count, student_config
+from streamdistill.student.start import Start, find_start, rows_in_start
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import CachedCorpus
 from streamdistill.teachers.live import LiveTeacher, load_teachers
@@ -30,6 +32,8 @@ class Job:
     union: UnionVocabulary
     student: BertConfig
     student_parameters: int
+    start: Start | None
+    stores: set[Path]  # the token stores in use
 
     @property
     def live(self) -> dict[str, TeacherInfo]:
@@ -46,15 +50,19 @@ class Job:
 
 def open_job(settings: Settings, prepared: Mapping[str, Prepared]) -> Job:
     teachers = {language: ready.teacher for language, ready in prepared.items()}
+    union, start = unite({language: teacher.vocabulary for language, teacher in teachers.items()}), find_start(settings)
+    if start:
+        rows_in_start(start, union)
+    student = student_config(settings, len(union), start)
     corpora: dict[str, RowSource] = {
         language: CachedCorpus(ready.folder, ready.manifest, settings.mask_passes)
         if ready.manifest
-        else Corpus(language, TokenStore.open(ready.folder), ready.teacher.vocabulary, settings)
+        else Corpus(
+            language, TokenStore.open(ready.folder), ready.teacher.vocabulary, settings, student.holdout_seq_len
+        )
         for language, ready in prepared.items()
     }
     cached = {language: ready.manifest for language, ready in prepared.items() if ready.manifest}
-    union = unite({language: teacher.vocabulary for language, teacher in teachers.items()})
-    student = student_config(settings, len(union))
-    return Job(
-        settings, teachers, corpora, cached, Batches(corpora, settings), union, student, parameter_count(student)
-    )
+    stores = {ready.folder for ready in prepared.values() if not ready.manifest}
+    batches = Batches(corpora, settings)
+    return Job(settings, teachers, corpora, cached, batches, union, student, parameter_count(student), start, stores)

@@ -4,14 +4,16 @@ import base64
 import json
 import os
 import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import psutil
 
 from streamdistill.engine import hardware
-from streamdistill.engine.ranks import LAUNCHER_MODULE
+from streamdistill.engine.ranks import LAUNCHER_MODULE, SIGNALS
+from streamdistill.engine.stopping import COMMAND_VARIABLE, STARTED_VARIABLE, handling_signals, is_alive
 from streamdistill.errors import RanksRefused, RunError, UserError
 from streamdistill.settings import Settings, flag
 
@@ -30,31 +32,47 @@ def slots(settings: Settings) -> list[str]:
     return gpus[:count] or ["-1"] * count
 
 
-def launch(command: str, settings: Settings) -> None:
+def launch(command: str, settings: Settings, started: float = 0) -> None:
     """Run a command of ours on this machine's ranks, and wait for them."""
     # This is the process that the `deepspeed` command starts on each machine. Going to it directly keeps the GPUs
-    # that the user named (--num_gpus overrides them), reads no host file, and lets signals reach the ranks.
+    # that the user named (--num_gpus overrides them), and reads no host file.
     world = base64.urlsafe_b64encode(json.dumps({"localhost": slots(settings)}).encode()).decode()
     launcher = [sys.executable, "-m", LAUNCHER_MODULE, f"--world_info={world}", "--log_level=critical"]
     arguments = [*launcher, "--module", "streamdistill", command, *_as_flags(settings)]
     on_cpu = {} if hardware.visible_gpus() else {"DS_ACCELERATOR": "cpu"}
-    with subprocess.Popen(arguments, env=os.environ | on_cpu) as process, _signals_passed_to(process):
-        status = process.wait()
+    status = _supervise(
+        arguments, os.environ | on_cpu | {STARTED_VARIABLE: str(started), COMMAND_VARIABLE: str(os.getpid())}
+    )
     if status == 2:
         raise RanksRefused("the ranks refused to start, and printed the reason")
+    if status in (-signal.SIGKILL, 256 - signal.SIGKILL):
+        raise RunError("a rank was killed; if the machine ran out of memory, lower --micro-batch-size")
     if status:
-        raise RunError(f"the ranks ended with status {status}")
+        raise RunError(f"a rank ended with status {status}")
 
 
-@contextmanager
-def _signals_passed_to(process: subprocess.Popen[bytes]) -> Iterator[None]:
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: process.terminate()) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _supervise(arguments: list[str], environment: Mapping[str, str]) -> int:
+    """The launcher's status, once it and every rank are gone. Signals go to the ranks, and not through the launcher."""
+    ranks: set[psutil.Process] = set()
+    received: list[int] = []
+    with handling_signals(lambda number, _frame: received.append(number)):
+        # Told to end, the launcher would kill ranks that take over 30 seconds to save. It inherits this deafness.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            launcher = psutil.Popen(arguments, env=environment)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        told: set[psutil.Process] = set()
+        while launcher.poll() is None or any(map(is_alive, ranks)):
+            with suppress(psutil.NoSuchProcess):
+                ranks.update(launcher.children() if launcher.returncode is None else ())
+                for rank in ranks - told if received else ():
+                    told.add(rank)
+                    rank.terminate()
+            time.sleep(0.2)
+    if received and launcher.returncode:
+        raise RunError(f"{signal.Signals(received[0]).name} ended the ranks before they could save")
+    return launcher.returncode
 
 
 def _as_flags(settings: Settings) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Every use of DeepSpeed beyond the engine's forward, backward and step, with the workarounds that it needs."""
+"""Importing and starting DeepSpeed, with the workarounds that it needs."""
 
 import io
 import math
@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from streamdistill.errors import UserError
 from streamdistill.student.model import Student
@@ -64,16 +63,3 @@ def gradient_norm(engine: Engine) -> float | None:
     """Of the last step, before clipping. None if it was not finite, which each optimizer reports in its own way."""
     norm = engine.get_global_grad_norm()
     return float(norm) if engine.was_step_applied() and norm is not None and 0 <= norm < math.inf else None
-
-
-def full_weights(engine: Engine) -> dict[str, Tensor]:
-    """The student's fp32 weights, on the host. Every rank must call this.
-
-    The module's own parameters are rounded under bf16 and fp16, and empty under stage 3.
-    """
-    full_precision = import_deepspeed().utils.safe_get_full_fp32_param
-    weights = {}
-    for name, parameter in engine.module.stock.named_parameters():
-        master = full_precision(parameter)
-        weights[name] = (parameter if master is None else master).detach().to("cpu", copy=True)
-    return weights

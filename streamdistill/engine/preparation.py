@@ -6,19 +6,24 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from streamdistill.data.readers import Reading
+from streamdistill.data.corpus import unknown_share
 from streamdistill.data.sources import find_files, is_on_disk
 from streamdistill.data.store import TokenStore
 from streamdistill.data.tokenizing import tokenize_corpus
 from streamdistill.errors import UserError
+from streamdistill.files import folder_bytes
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 from streamdistill.student.architecture import student_config
+from streamdistill.student.start import find_start
 from streamdistill.teachers import loading
-from streamdistill.teachers.cache.checks import check_files, check_teacher, find_manifests
+from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, check_teacher, find_manifests
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import teacher_info
+from streamdistill.units import size
 from streamdistill.vocabulary.union import SPECIAL_TOKENS
+
+_MAX_UNKNOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Prepared:
 
 
 def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
-    student_config(settings, len(SPECIAL_TOKENS))
+    student_config(settings, len(SPECIAL_TOKENS), find_start(settings))
     manifests = find_manifests(settings)
     live = [language for language in settings.teachers if language not in manifests]
     for language in live:
@@ -56,11 +61,23 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
     return {language: prepared[language] for language in settings.teachers}
 
 
+def prepare_ahead(settings: Settings, progress: Progress) -> None:
+    """The `prepare` command. The row length matters only to training, which checks it."""
+    shortest = {} if settings.cache or "seq_len" in settings.model_fields_set else {"seq_len": 3}
+    for language, ready in prepare(adopt_cache_settings(settings.model_copy(update=shortest)), progress).items():
+        progress.note(
+            f"{language}: {ready.teacher.source.name}, and {size(folder_bytes(ready.folder))} in {ready.folder}"
+        )
+    progress.note("ready: training with these inputs now works under HF_HUB_OFFLINE=1")
+
+
 def _tokenize(language: str, teacher: loading.TeacherInfo, settings: Settings, progress: Progress) -> TokenStore:
-    sources, reading = settings.sources(language), Reading(settings.text_field, settings.encoding)
-    store = tokenize_corpus(language, sources, reading, teacher.vocabulary, settings.work_folder, progress)
-    if not store.counts[teacher.vocabulary.possible].any():
-        raise UserError("its teacher knows none of its words; check the language and --encoding")
+    store = tokenize_corpus(language, settings, teacher.vocabulary, progress)
+    if (unknown := unknown_share(store, teacher.vocabulary)) > _MAX_UNKNOWN:
+        raise UserError(
+            f"its teacher {teacher.source.name} reads {unknown:.0%} of it as unknown tokens, so it is in another "
+            "language or encoding; check --corpus, --teachers and --encoding"
+        )
     return store
 
 

@@ -2,8 +2,10 @@
 
 import atexit
 import os
+import signal
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -15,11 +17,12 @@ import torch
 import torch.distributed as dist
 
 from streamdistill.engine import hardware
-from streamdistill.errors import UserError
+from streamdistill.errors import RunError, Stopped, UserError
 
 T = TypeVar("T")
 
 LAUNCHER_MODULE = "deepspeed.launcher.launch"
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 STEP_TIMEOUT = timedelta(minutes=30)
 _PATIENCE = timedelta(days=14)  # for ranks that wait while another tokenizes
 
@@ -43,17 +46,17 @@ class Ranks:
         return values
 
     def together(self, work: Callable[[], T], takes_part: bool = True) -> list[T | None]:
-        """Each rank's result of `work`, however long it takes. One rank's `UserError` is raised on all."""
+        """Each rank's result of `work`, however long it takes. One rank's error of ours is raised on all."""
         result: T | None = None
-        problem: str | None = None
+        problem: Exception | None = None
         try:
             result = work() if takes_part else None
-        except UserError as error:
-            problem = str(error)
+        except (UserError, RunError) as error:
+            problem = error
         outcomes = self.gather((result, problem))
         for _, problem in outcomes:
             if problem is not None:
-                raise UserError(problem)
+                raise problem
         return [result for result, _ in outcomes]
 
     def on_leader(self, work: Callable[[], T]) -> T:
@@ -66,6 +69,16 @@ class Ranks:
         others = self.together(work, takes_part=self.local_rank == 0 and not self.leads)
         leader = self.rank - self.local_rank
         return cast(T, others[leader]) if leader else first
+
+    @contextmanager
+    def leaving_on_failure(self) -> Iterator[None]:
+        """Closing an NCCL group waits for collectives that the other ranks, after this one's failure, never finish."""
+        try:
+            yield
+        except Exception as error:
+            if self.device.type == "cuda" and not isinstance(error, UserError | Stopped):
+                atexit.unregister(dist.destroy_process_group)
+            raise
 
 
 def launched() -> bool:
@@ -106,17 +119,15 @@ def join() -> Ranks:
 
 
 def _local_store(size: int) -> dist.Store | None:
-    """A meeting place with no port: MASTER_PORT listens on every interface, and two runs clash on it.
-
-    Under torchrun there is none to choose, as its agent already holds the port.
-    """
+    """A meeting place with no port: MASTER_PORT listens on every interface, and two runs clash on it."""
     if size == 1:
         return dist.HashStore()
     launcher = psutil.Process().parent()
-    if launcher is None or LAUNCHER_MODULE not in launcher.cmdline():
-        return None
+    if launcher is None or not any(word == LAUNCHER_MODULE or word.endswith("torchrun") for word in launcher.cmdline()):
+        return None  # the ranks may have no parent in common
     folder = Path(tempfile.gettempdir(), f"streamdistill-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise UserError(f"{folder} belongs to another user; set TMPDIR to a folder of your own")
-    return dist.FileStore(str(folder / f"{launcher.pid}-{launcher.create_time():.0f}"), size)
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.FileStore(str(folder / f"{launcher.pid}-{launcher.create_time():.0f}-{attempt}"), size)

@@ -1,29 +1,63 @@
-"""The run folder: claiming it, and `run.json`."""
+"""The run folder: claiming it, telling whose it is, and `run.json`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from streamdistill.engine import hardware
-from streamdistill.engine.job import Job
-from streamdistill.engine.layout import Layout
-from streamdistill.engine.metrics import METRICS
+from streamdistill.engine import checkpoints, hardware
+from streamdistill.engine.identity import differences
+from streamdistill.engine.metrics import read_metrics
 from streamdistill.engine.ranks import Ranks
-from streamdistill.errors import UserError
+from streamdistill.engine.setup import Setup
+from streamdistill.errors import UserError, first_line
 
 FORMAT_VERSION = 1
 RUN, MODEL = "run.json", "model"
 _LIBRARIES = ("streamdistill", "torch", "deepspeed", "transformers", "tokenizers", "datasets", "pyarrow", "numpy")
 
 
-def check_unused(folder: Path) -> None:
-    metrics = folder / METRICS
-    if (folder / MODEL).exists() or (metrics.is_file() and metrics.stat().st_size):
-        raise UserError(f"{folder} already holds a run; choose another folder with --out, or delete this one")
+def is_finished(folder: Path) -> bool:
+    return (folder / MODEL).exists()
+
+
+def read_run(folder: Path) -> dict[str, Any] | None:
+    path = folder / RUN
+    try:
+        run = dict(json.loads(path.read_text(encoding="utf-8")))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(f"{path} cannot be read ({first_line(error)}); restore it, or use another folder") from None
+    if run.get("format_version") != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {run.get('format_version')}, not {FORMAT_VERSION}; upgrade streamdistill"
+        )
+    return run
+
+
+def earlier_id(folder: Path, identity: Mapping[str, Any]) -> str:
+    """The id of the folder's run if it is this one, or a new id. A folder with another run's work is refused."""
+    run = read_run(folder)
+    has_work = is_finished(folder) or checkpoints.exists(folder) or bool(read_metrics(folder))
+    if run is None and has_work:
+        raise UserError(f"{folder} holds results but no {RUN}; choose another folder with --out")
+    changes = list(differences(run["identity"], identity)) if run else []
+    if changes and has_work:
+        raise UserError(
+            f"{folder} holds another run: {'; '.join(changes)}. Undo that, or choose another folder with --out"
+        )
+    return run["id"] if run and not changes else uuid.uuid4().hex[:12]
+
+
+def claimed_unless_finished(folder: Path) -> AbstractContextManager[None]:
+    """A finished run is only read, so not even its lock is touched."""
+    return nullcontext() if is_finished(folder) else claimed(folder)
 
 
 @contextmanager
@@ -43,9 +77,9 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def describe_run(job: Job, layout: Layout, ranks: Ranks) -> dict[str, Any]:
+def describe_run(setup: Setup, ranks: Ranks, run_id: str) -> dict[str, Any]:
     """The content of `run.json`."""
-    settings = job.settings
+    job, layout, settings = setup.job, setup.layout, setup.job.settings
     resolved = {
         "corpus": {language: corpus.facts.sources for language, corpus in job.corpora.items()},
         "devices": layout.ranks,
@@ -57,6 +91,7 @@ def describe_run(job: Job, layout: Layout, ranks: Ranks) -> dict[str, Any]:
     }
     return {
         "format_version": FORMAT_VERSION,
+        "id": run_id,
         "settings": settings.model_dump(mode="json") | resolved,
         "languages": {
             language: {
@@ -79,6 +114,7 @@ def describe_run(job: Job, layout: Layout, ranks: Ranks) -> dict[str, Any]:
             "zero_stage": layout.stage,
             "accumulation": layout.accumulation,
         },
+        "identity": setup.identity,
         "versions": {name: _version(name) for name in _LIBRARIES},
     }
 

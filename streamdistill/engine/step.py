@@ -1,7 +1,7 @@
 """One training step: batch, teacher targets, loss, update."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,11 @@ from streamdistill.engine.deepspeed_file import DeepSpeedFile
 from streamdistill.engine.job import Job
 from streamdistill.engine.layout import Layout, deepspeed_config
 from streamdistill.engine.ranks import Ranks
+from streamdistill.engine.state import State, restore
 from streamdistill.errors import RunError
 from streamdistill.student.loss import loss_sums
 from streamdistill.student.model import Student
+from streamdistill.student.start import starting_weights
 from streamdistill.teachers.cache.reading import CachedTeacher
 from streamdistill.teachers.live import LiveTeacher
 from streamdistill.teachers.targets import Remapper, Teacher
@@ -38,7 +40,13 @@ class Trainer:
     """The student in its DeepSpeed engine, beside the frozen teachers."""
 
     def __init__(
-        self, job: Job, teachers: Mapping[str, LiveTeacher], file: DeepSpeedFile, layout: Layout, ranks: Ranks
+        self,
+        job: Job,
+        teachers: Mapping[str, LiveTeacher],
+        file: DeepSpeedFile,
+        layout: Layout,
+        ranks: Ranks,
+        state: State | None = None,
     ) -> None:
         self.job, self.layout, self.ranks = job, layout, ranks
         settings = job.settings
@@ -46,10 +54,13 @@ class Trainer:
         if settings.kd_weight != 0:
             self.teachers = {**teachers, **dict.fromkeys(job.cached, CachedTeacher())}
         self.remapper = Remapper(job.union, ranks.device)
-        torch.manual_seed(settings.seed)
-        student = Student(job.student).to(ranks.device)
+        state = state or State(starting_weights(job.start, job.student, job.union, settings.seed))
+        student = Student(job.student, state.weights).to(ranks.device)
         optimizer = library.adamw(student, settings.lr, settings.weight_decay, file.adam)
         self.engine = library.start_engine(student, optimizer, deepspeed_config(settings, file, layout))
+        restore(self.engine, state)
+        self.steps_done, self.skipped_steps = state.step, state.skipped_steps
+        self.stopping = False  # whether any rank wished to stop during the last step
 
     def work(self, step: int) -> Work:
         """Built on the host alone, so another thread can do it ahead of the step."""
@@ -60,7 +71,7 @@ class Trainer:
         sequences = {language: len(batch.groups.get(language, ())) for language in self.job.corpora}
         return Work(step, micro_batches, max(batch.masked_count, 1), batch.token_count, sequences)
 
-    def step(self, work: Work) -> dict[str, Any]:
+    def step(self, work: Work, wants_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
         """Update the student once, and return the step's metrics."""
         settings, engine, device = self.job.settings, self.engine, self.ranks.device
         weight, rate = schedule.kd_weight(settings, work.step), schedule.learning_rate(settings, work.step)
@@ -80,12 +91,13 @@ class Trainer:
             engine.backward((weight * kd + (1 - weight) * mlm) * scale)
             sums += torch.stack([kd, mlm]).detach()
             if engine.is_gradient_accumulation_boundary():
-                kd_loss, mlm_loss = _global_means(sums, work)
+                kd_loss, mlm_loss = self._agree(sums, work, wants_to_stop())
             engine.step()
 
         norm = library.gradient_norm(engine)
         if norm is None and self.layout.precision != "fp16":
             raise RunError(f"the gradients are not finite at step {work.step}; lower --lr, or use --precision fp32")
+        self.steps_done, self.skipped_steps = work.step, self.skipped_steps + (norm is None)
         return {
             "step": work.step,
             "loss": weight * kd_loss + (1 - weight) * mlm_loss,
@@ -96,13 +108,14 @@ class Trainer:
             "grad_norm": norm,  # None if fp16 overflowed, and the update was skipped
             "tokens": work.token_count,
             "sequences": work.sequences,
-        }
+        } | ({"skipped_steps": self.skipped_steps} if self.layout.precision == "fp16" else {})
 
-
-def _global_means(sums: Tensor, work: Work) -> list[float]:
-    """The step's one wait for the device. It comes before the update, which a bad loss must not reach."""
-    dist.all_reduce(sums)
-    means = [total / work.masked_count for total in sums.tolist()]
-    if not all(map(math.isfinite, means)):
-        raise RunError(f"the loss is not finite at step {work.step}; lower --lr, or use --precision bf16 or fp32")
-    return means
+    def _agree(self, sums: Tensor, work: Work, wants_to_stop: bool) -> tuple[float, float]:
+        """The mean losses over all ranks. This wait for the device comes before the update, to keep a NaN from it."""
+        shared = torch.cat([sums, sums.new_full([1], wants_to_stop)])
+        dist.all_reduce(shared)
+        kd, mlm, wishes = shared.tolist()
+        if not math.isfinite(kd + mlm):
+            raise RunError(f"the loss is not finite at step {work.step}; lower --lr, or use --precision bf16 or fp32")
+        self.stopping = wishes > 0
+        return kd / work.masked_count, mlm / work.masked_count

@@ -1,139 +1,112 @@
-"""A training run, from settings to an exported student."""
+"""A training run, from settings to an exported student. The same settings on the same folder continue it."""
 
 import time
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from streamdistill.data.prefetch import ahead
-from streamdistill.engine import hardware, launch, library, run_folder
-from streamdistill.engine.job import Job, open_job
-from streamdistill.engine.layout import Layout, lay_out, resolve
-from streamdistill.engine.metrics import MetricsLog
-from streamdistill.engine.preparation import prepare
+from streamdistill.engine import checkpoints, hardware, launch, run_folder
+from streamdistill.engine.metrics import check_tracker
 from streamdistill.engine.ranks import Ranks, join, launched
+from streamdistill.engine.recorder import Recorder
+from streamdistill.engine.setup import settle_alone, settle_together, start
 from streamdistill.engine.step import Trainer
-from streamdistill.engine.validation import Scores, Validation
-from streamdistill.errors import UserError
-from streamdistill.files import write_json
+from streamdistill.engine.stopping import Stopper, handling_signals
+from streamdistill.engine.validation import Validation
+from streamdistill.errors import Stopped, UserError
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
-from streamdistill.student.card import model_card
-from streamdistill.student.export import write_model
-from streamdistill.teachers.cache.checks import check_contents
 
 _STEPS_AHEAD = 32  # enough to hide the reading of a new window of a cache
 
 
-def train(settings: Settings, progress: Progress) -> Path:
+def train(settings: Settings, progress: Progress, started: float) -> Path:
     """Train as one of a launcher's ranks, as the only process, or by launching the ranks. Returns `model/`."""
-    count = launch.rank_count(settings)
+    folder, count = settings.run_folder, launch.rank_count(settings)
+    check_tracker(settings.track)
     if launched() or count == 1:
-        _train_as_rank(settings, join(), progress)
+        ranks = join()
+        with ranks.leaving_on_failure():
+            _train_as_rank(settings, ranks, progress if ranks.leads else Progress(), started)
+        return folder / run_folder.MODEL
+
+    # Whatever can be refused is refused here, once and before any rank starts.
+    launch.slots(settings)
+    with run_folder.claimed_unless_finished(folder):
+        setup = settle_alone(settings, count, hardware.local_device(), progress)
+        run_folder.earlier_id(folder, setup.identity)
+    if run_folder.is_finished(folder):
+        progress.note(_finished(folder))
     else:
-        # Whatever can be refused is refused here, once and before any rank starts.
-        launch.slots(settings)
-        merged, file = resolve(settings, count)
-        run_folder.check_unused(settings.run_folder)
-        lay_out(open_job(merged, prepare(merged, progress)), file, count, count, hardware.local_device())
-        launch.launch("train", settings)
-    return settings.run_folder / run_folder.MODEL
+        launch.launch("train", settings, started)
+        if not run_folder.is_finished(folder):
+            raise Stopped(f"the run in {folder} stopped before its last step")
+    return folder / run_folder.MODEL
 
 
-def set_up(settings: Settings, ranks: Ranks, progress: Progress) -> tuple[Trainer, Validation | None]:
-    """Prepare the text, and put the teachers and a new student on this rank's device."""
-    settings, file = resolve(settings, ranks.size)
-    job = open_job(settings, ranks.once_per_machine(lambda: prepare(settings, progress)))
-    if job.cached:
-        ranks.together(lambda: _check_shards(job, ranks, progress))
-    layouts = ranks.gather(lay_out(job, file, ranks.size, ranks.local_size, ranks.device))
-    layout = min(layouts, key=lambda layout: layout.micro_batch_size)  # devices may differ, but steps may not
-    progress.note(_summary(job, layout, ranks))
-
-    if ranks.device.type == "cpu":
-        hardware.keep_freed_memory()
-    needed = settings.kd_weight != 0 or settings.eval_every
-    teachers = job.load_teachers(layout.precision, ranks.device) if needed else {}
-    validation = Validation(job, teachers, ranks, layout.micro_batch_size) if settings.eval_every else None
-    for language in job.corpora:
-        if validation and language not in validation.rows:
-            progress.note(f"{language}: too little text to hold any out, so it has no validation")
-    return Trainer(job, teachers, file, layout, ranks), validation
-
-
-def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress) -> None:
+def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started: float) -> None:
     if settings.devices not in (None, ranks.size, ranks.local_size):
         raise UserError(f"--devices {settings.devices} contradicts the {ranks.size} ranks that were launched; drop it")
-    folder = settings.run_folder
-    progress = progress if ranks.leads else Progress()
+    folder, stopper = settings.run_folder, Stopper(settings.time_limit, started)
     with ExitStack() as stack:
+        ranks.on_leader(lambda: stack.enter_context(run_folder.claimed_unless_finished(folder)))
+        setup = settle_together(settings, ranks, progress)
+        run_id = ranks.on_leader(lambda: run_folder.earlier_id(folder, setup.identity))
+        if ranks.on_leader(lambda: run_folder.is_finished(folder)):
+            progress.note(_finished(folder))
+            return
+        stack.enter_context(hardware.explaining_out_of_memory(setup.layout.micro_batch_size))
+        stopper.expect_to_save(checkpoints.size(setup.job.student_parameters))
 
-        def claim() -> None:
-            stack.enter_context(run_folder.claimed(folder))
-            run_folder.check_unused(folder)
-
-        ranks.together(claim, takes_part=ranks.leads)
-        trainer, validation = set_up(settings, ranks, progress)
+        if checkpoint := ranks.on_leader(lambda: checkpoints.newest_whole(folder, progress)):
+            progress.note(f"continuing from {checkpoint}")
+            ranks.together(lambda: checkpoints.check_visible(checkpoint))
+        trainer, validation = start(setup, ranks, progress, checkpoints.load(checkpoint) if checkpoint else None)
         stack.callback(trainer.engine.destroy)
-        job = trainer.job
-        run = run_folder.describe_run(job, trainer.layout, ranks)
-        log = None
-        if ranks.leads:
-            write_json(folder / run_folder.RUN, run)
-            log = stack.enter_context(closing(MetricsLog(folder)))
 
-        scores = _loop(trainer, validation, log.write if log else lambda record: None, progress)
-
-        weights = library.full_weights(trainer.engine)
-        if ranks.leads:
-            tokenizer = job.union.tokenizer(job.student.max_position_embeddings)
-            write_model(folder / run_folder.MODEL, job.student, weights, tokenizer, model_card(run, scores))
-        ranks.gather(None)  # no rank returns before the model is there
+        stack.enter_context(handling_signals(stopper.on_signal))
+        recorder = stack.enter_context(closing(Recorder(trainer, run_folder.describe_run(setup, ranks, run_id))))
+        _loop(trainer, validation, recorder, stopper, progress)
+        if trainer.steps_done < settings.steps:
+            reason = next(filter(None, ranks.gather(stopper.reason)))
+            outcome = (
+                "saved; the same command goes on from there" if settings.save_every else "not saved (--save-every 0)"
+            )
+            progress.note(message := f"stopped by {reason} after step {trainer.steps_done:,}, which is {outcome}")
+            raise Stopped(message)
+        recorder.export()
     progress.note(f"the student is in {folder / run_folder.MODEL}")
 
 
 def _loop(
-    trainer: Trainer, validation: Validation | None, log: Callable[[Mapping[str, Any]], None], progress: Progress
-) -> dict[str, Scores]:
-    """Run every step, and return the last validation."""
+    trainer: Trainer, validation: Validation | None, recorder: Recorder, stopper: Stopper, progress: Progress
+) -> None:
     settings = trainer.job.settings
-    scores: dict[str, Scores] = {}
-    with closing(ahead(map(trainer.work, range(1, settings.steps + 1)), _STEPS_AHEAD)) as works:
-        started = time.perf_counter()
+    steps = range(trainer.steps_done + 1, settings.steps + 1)
+
+    def due(every: int) -> bool:
+        return every > 0 and (trainer.steps_done % every == 0 or trainer.steps_done == settings.steps)
+
+    with closing(ahead(map(trainer.work, steps), _STEPS_AHEAD)) as works:
+        began = time.perf_counter()
         for work in works:
-            record = trainer.step(work) | {"seconds": time.perf_counter() - started}
-            last = work.step == settings.steps
-            if work.step % settings.log_every == 0 or work.step == 1 or last:
-                log(record)
+            with stopper.timing("step"):
+                record = trainer.step(work, stopper.wanted) | {"seconds": time.perf_counter() - began}
+            if due(settings.log_every) or work.step == 1:
+                recorder.log(record)
             progress.step(record, settings.steps)
-            if validation and validation.rows and (work.step % settings.eval_every == 0 or last):
-                scores = validation.run(trainer)
-                record = {"step": work.step, "validation": scores}
-                log(record)
+            if validation and validation.rows and due(settings.eval_every):
+                with stopper.timing("validation"):
+                    record = {"step": work.step, "validation": validation.run(trainer)}
+                recorder.log(record)
                 progress.validation(record)
-            started = time.perf_counter()
-    return scores
+            if due(settings.save_every) or (trainer.stopping and settings.save_every):
+                with stopper.timing("save"):
+                    recorder.save_checkpoint()
+            if trainer.stopping:
+                return
+            began = time.perf_counter()
 
 
-def _check_shards(job: Job, ranks: Ranks, progress: Progress) -> None:
-    """This rank's part of reading each shard once, for its checksum."""
-    assert job.settings.cache is not None
-    shards = [
-        (job.settings.cache / language / name, stored)
-        for language, manifest in job.cached.items()
-        for name, stored in manifest.shards.items()
-    ]
-    mine = dict(shards[ranks.local_rank :: ranks.local_size])
-    with progress.task("checking the cache", len(mine)) as advance:
-        check_contents(mine, advance)
-
-
-def _summary(job: Job, layout: Layout, ranks: Ranks) -> str:
-    origins = {name: f" (cached, {it.settings.mask_passes} mask(s) a row)" for name, it in job.cached.items()}
-    shares = ", ".join(f"{name} {share:.1%}{origins.get(name, '')}" for name, share in job.batches.shares.items())
-    return (
-        f"student: {job.student_parameters / 1e6:.1f}M parameters, {len(job.union):,} entries; rows: {shares}\n"
-        f"step: {layout.ranks} × {hardware.describe(ranks.device)}, {layout.accumulation} × {layout.micro_batch_size} "
-        f"rows of {job.settings.seq_len} tokens each, {layout.precision}, ZeRO {layout.stage}"
-    )
+def _finished(folder: Path) -> str:
+    return f"this run is finished, and nothing was changed; the student is in {folder / run_folder.MODEL}"

@@ -9,6 +9,7 @@ from transformers import BertConfig, BertForMaskedLM
 
 from streamdistill.errors import UserError, first_line
 from streamdistill.settings import Settings
+from streamdistill.student.start import Start
 from streamdistill.vocabulary.union import STUDENT_SPECIAL
 
 SIZES = {"base": (12, 768), "small": (4, 512), "mini": (4, 256), "tiny": (2, 128)}  # layers, width
@@ -16,12 +17,11 @@ _HEAD_WIDTH = 64
 _MIN_POSITIONS = 512  # a student trained on short rows must still take a fine-tuning task's long ones
 
 
-def student_config(settings: Settings, vocabulary_size: int) -> BertConfig:
-    if settings.student in SIZES:
-        layers, width = SIZES[settings.student]
-        shape: dict[str, Any] = {"num_hidden_layers": layers, "hidden_size": width}
-    else:
-        shape = _read_config(Path(settings.student))
+def student_config(settings: Settings, vocabulary_size: int, start: Start | None = None) -> BertConfig:
+    """A model to start from gives the shape. `holdout_seq_len` lets a later phase hold out the text of the first."""
+    shape = _started_shape(settings, start) if start else _named_shape(settings.student)
+    origin = f"--init {settings.init}" if start else f"--student {settings.student}"
+    holdout_seq_len = min(getattr(start and start.config, "holdout_seq_len", settings.seq_len), settings.seq_len)
     dropout = {"hidden_dropout_prob": settings.dropout, "attention_probs_dropout_prob": settings.dropout}
     try:
         width = shape.get("hidden_size", BertConfig().hidden_size)
@@ -30,15 +30,20 @@ def student_config(settings: Settings, vocabulary_size: int) -> BertConfig:
             "intermediate_size": 4 * width,
             "max_position_embeddings": max(_MIN_POSITIONS, settings.seq_len),
         }
-        fixed = {"vocab_size": vocabulary_size, "pad_token_id": STUDENT_SPECIAL.pad, "dtype": "float32"}
+        fixed = {
+            "vocab_size": vocabulary_size,
+            "pad_token_id": STUDENT_SPECIAL.pad,
+            "dtype": "float32",
+            "holdout_seq_len": holdout_seq_len,
+        }
         config = BertConfig(**(defaults | shape | fixed | (dropout if "dropout" in settings.model_fields_set else {})))
         parameter_count(config)
     except Exception as error:  # transformers checks a config in many places, each with its own exception
-        raise UserError(f"--student {settings.student} is not a BERT that can be built: {first_line(error)}") from None
+        raise UserError(f"{origin} is not a BERT that can be built: {first_line(error)}") from None
     if config.max_position_embeddings < settings.seq_len:
         raise UserError(
             f"--seq-len {settings.seq_len} is past the {config.max_position_embeddings} positions of "
-            f"--student {settings.student}; raise its max_position_embeddings"
+            f"{origin}; lower it, or use a student with more max_position_embeddings"
         )
     return config
 
@@ -46,6 +51,23 @@ def student_config(settings: Settings, vocabulary_size: int) -> BertConfig:
 def parameter_count(config: BertConfig) -> int:
     with torch.device("meta"):
         return int(BertForMaskedLM(config).num_parameters())
+
+
+def _named_shape(student: str) -> dict[str, Any]:
+    if student not in SIZES:
+        return _read_config(Path(student))
+    return dict(zip(("num_hidden_layers", "hidden_size"), SIZES[student], strict=True))
+
+
+def _started_shape(settings: Settings, start: Start) -> dict[str, Any]:
+    shape = _read_config(Path(start.model.source.name, "config.json"))
+    named = _named_shape(settings.student) if "student" in settings.model_fields_set else {}
+    for name in ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size"):
+        if named.get(name, shape[name]) != shape[name]:
+            raise UserError(
+                f"--init {settings.init} has {name} {shape[name]}, unlike --student {settings.student}; drop that"
+            )
+    return shape
 
 
 def _read_config(path: Path) -> dict[str, Any]:

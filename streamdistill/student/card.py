@@ -8,8 +8,8 @@ from typing import Any
 _SHOWN_SETTINGS = ("steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed")
 
 
-def model_card(run: Mapping[str, Any], validation: Mapping[str, Mapping[str, float]]) -> str:
-    """From the content of `run.json`, and each language's last validation."""
+def model_card(run: Mapping[str, Any], step: int, validation: Mapping[str, Mapping[str, float]]) -> str:
+    """From the content of `run.json`, the steps done, and each language's last validation."""
     languages, student = run["languages"], run["student"]
     lines = [
         "---",
@@ -32,6 +32,8 @@ def model_card(run: Mapping[str, Any], validation: Mapping[str, Mapping[str, flo
         teacher = facts["teacher"] if revision else f"{Path(facts['teacher']).name} (a local model)"
         lines.append(f"| {language} | {_cell(teacher)} | {revision or ''} | {facts['rows']:,} | {facts['share']:.1%} |")
     lines += ["", "Settings: " + ", ".join(f"`{name}` {run['settings'][name]}" for name in _SHOWN_SETTINGS) + "."]
+    if step < run["settings"]["steps"]:
+        lines += ["", f"These are the weights after step {step:,} of an unfinished run."]
     if validation:
         lines += [
             "",

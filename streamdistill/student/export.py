@@ -3,24 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from torch import Tensor
-from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+from transformers import BertConfig, BertTokenizer
 
-from streamdistill.files import staged
+from streamdistill.student.model import stock_model
 
 
 def write_model(
     folder: Path, config: BertConfig, weights: Mapping[str, Tensor], tokenizer: BertTokenizer, card: str
 ) -> None:
-    """`weights` holds each parameter once, in fp32, under its name in `BertForMaskedLM`."""
-    with torch.device("meta"):
-        model = BertForMaskedLM(config)
-    model.to_empty(device="cpu").tie_weights()
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            parameter.copy_(weights[name])
-    with staged(folder) as draft:
-        model.save_pretrained(draft)
-        tokenizer.save_pretrained(draft)
-        (draft / "README.md").write_text(card, encoding="utf-8")
+    stock_model(config, weights).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "README.md").write_text(card, encoding="utf-8")

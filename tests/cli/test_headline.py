@@ -26,7 +26,13 @@ def test_the_headline_command(hub, tmp_path):
     output = run(*PROGRAM, *HEADLINE, *SIZE, env=hub, cwd=tmp_path)
 
     folder = tmp_path / "runs" / "mt-it"
-    assert sorted(path.name for path in folder.glob("[!.]*")) == ["metrics.jsonl", "model", "run.json", "tensorboard"]
+    assert sorted(path.name for path in folder.glob("[!.]*")) == [
+        "checkpoints",
+        "metrics.jsonl",
+        "model",
+        "run.json",
+        "tensorboard",
+    ]
     described = json.loads((folder / "run.json").read_text())
     mt, it = described["languages"].values()
     assert (mt["teacher"], mt["revision"]) == ("MLRS/BERTu", COMMIT)
@@ -37,6 +43,27 @@ def test_the_headline_command(hub, tmp_path):
     assert set(validations_of(folder)[20]) == {"mt", "it"}
     assert all(part in output for part in ("tokenizing mt", "step 20/20", "λ 0.00", "tokens/s", "left", "(teacher "))
     assert "\x1b" not in output
+
+
+def test_after_prepare_training_resuming_and_tracking_need_no_network(hub, tmp_path):
+    home = tmp_path / "home"
+    online = hub_environment(hub["HF_ENDPOINT"].rpartition(":")[2], home)
+    assert "ready" in run(*PROGRAM, "prepare", "--teachers", "mt,it", env=online)
+    offline = hub_environment(free_port(), home) | {"HF_HUB_OFFLINE": "1", "WANDB_ERROR_REPORTING": "false"}
+    offline |= {f"WANDB_{kind}_DIR": str(home / "wandb") for kind in ("CACHE", "CONFIG", "DATA")}
+    command = [*PROGRAM, *HEADLINE, *SIZE, "--track", "wandb"]
+
+    first = run(*command, "--time-limit", "1s", env=offline, cwd=tmp_path)
+    second = run(*command, env=offline, cwd=tmp_path)
+
+    assert "stopped by --time-limit after step 1," in first
+    assert "continuing from" in second
+    assert "tokenizing" not in first + second
+    folder = tmp_path / "runs" / "mt-it"
+    assert [record["step"] for record in steps_of(folder)] == [1, 10, 20]
+    logs = list(folder.glob("wandb/offline-run-*/*.wandb"))
+    assert [log.stem for log in logs] == ["run-" + json.loads((folder / "run.json").read_text())["id"]] * 2
+    assert all(b"mlm_loss" in log.read_bytes() for log in logs)
 
 
 def test_what_the_hub_lacks_or_cannot_serve_gets_one_message(hub, world, tmp_path):

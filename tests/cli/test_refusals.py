@@ -1,5 +1,6 @@
 """Each mistake gets one line and status 2, before any training."""
 
+import json
 import shutil
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.world import VOCABULARIES, make_teacher, make_tokenizer, writ
 @pytest.fixture(scope="module")
 def broken(world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("broken")
-    for name in ("headless", "no-tokenizer", "cut-weights", "bpe", "other-tokenizer"):
+    for name in ("headless", "no-tokenizer", "cut-weights", "bpe", "other-tokenizer", "remote-code"):
         shutil.copytree(world.teacher("aa"), folder / name)
     AutoModel.from_pretrained(world.teacher("aa")).save_pretrained(folder / "headless")
     for file in (folder / "no-tokenizer").glob("tokenizer*"):
@@ -22,6 +23,9 @@ def broken(world, tmp_path_factory):
     bpe.train_from_iterator(["dar kelb"], show_progress=False)
     PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer).save_pretrained(folder / "bpe")
     make_tokenizer([*VOCABULARIES["aa"], *"abcdefgh"]).save_pretrained(folder / "other-tokenizer")
+    own_code = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForMaskedLM": "own.Model"}}
+    (folder / "remote-code/config.json").write_text(json.dumps(own_code))
+    (folder / "remote-code/own.py").write_text("raise SystemExit('it ran')")
     make_teacher(folder / "mpnet", VOCABULARIES["aa"], "mpnet")
     write_lines(folder / "blank.txt", ["", "  "])
     write_lines(folder / "foreign.txt", ["αβγ δεζ"])
@@ -38,7 +42,7 @@ def broken(world, tmp_path_factory):
         ({"corpus": "zz=text.txt"}, "--corpus names 'zz', which is not in --teachers"),
         ({"corpus": "aa={}/[red]nowhere\x1b.txt"}, "[red]nowhere\\x1b.txt does not exist"),
         ({"corpus": "aa={}/blank.txt"}, "blank.txt is empty"),
-        ({"corpus": "aa={}/foreign.txt"}, "corpus for 'aa': its teacher"),
+        ({"corpus": "aa={}/foreign.txt"}, "reads 100% of it as unknown tokens"),
         ({"teachers": "aa={}/headless"}, "headless has no trained masked-LM head"),
         ({"teachers": "aa={}/no-tokenizer"}, "no-tokenizer has no tokenizer files"),
         ({"teachers": "aa={}/cut-weights"}, "teacher for 'aa': cannot load a masked LM"),
@@ -48,6 +52,8 @@ def broken(world, tmp_path_factory):
         ({"seq_len": 65, "student": "tiny"}, "teacher for 'aa': --seq-len 65 is past the 64 tokens"),
         ({"seq_len": 63, "teachers": "aa={}/mpnet"}, "--seq-len 63 is past the 62 tokens"),
         ({"seq_len": 65}, "--seq-len 65 is past the 64 positions of --student"),
+        ({"teachers": "aa={}/remote-code"}, "cannot load a masked LM"),
+        ({"init": "nowhere"}, "--init nowhere: expected 'random', or the folder"),
         ({"top_k": 1000}, "--top-k 1000 is more than"),
         ({"devices": 3}, "--batch-size 8 cannot be shared by 3 ranks; use 9"),
         ({"micro_batch_size": 3}, "--micro-batch-size 3 does not divide the 8 rows"),

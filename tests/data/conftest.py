@@ -1,7 +1,6 @@
 import pytest
 
-from streamdistill import Progress
-from streamdistill.data.readers import Reading
+from streamdistill import Progress, Settings
 from streamdistill.data.tokenizing import tokenize_corpus
 from streamdistill.teachers.loading import inspect, locate
 
@@ -15,9 +14,8 @@ def vocabulary(world):
 def tokenize(vocabulary, tmp_path_factory):
     work = tmp_path_factory.mktemp("stores")
 
-    def call(*sources, text_field="text", encoding="utf-8", vocabulary=vocabulary):
-        return tokenize_corpus(
-            "aa", tuple(map(str, sources)), Reading(text_field, encoding), vocabulary, work, Progress()
-        )
+    def call(*sources, vocabulary=vocabulary, **values):
+        settings = Settings(teachers="aa=unused", corpus={"aa": sources}, work_dir=work, **values)
+        return tokenize_corpus("aa", settings, vocabulary, Progress())
 
     return call

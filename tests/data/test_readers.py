@@ -1,22 +1,35 @@
 """Every form of a corpus gives the tokens that the stock tokenizer gives for its documents."""
 
 import bz2
+import csv
 import gzip
+import io
 import json
 import lzma
 import unicodedata
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from transformers import AutoTokenizer
 
 from streamdistill import UserError
+from streamdistill.data.readers import common
+from streamdistill.data.readers.formats import read_file
 from tests.support.world import write_lines
 
 DOCUMENTS = ["ġobon Żejt, ħobż.", "007", "dar kelbs baħar", "NA", "2024"]
 TEXT = "".join(document + "\n" for document in DOCUMENTS)
 JSONL = "".join(json.dumps({"id": 1, "text": document}) + "\n" for document in DOCUMENTS)
+RECORDS = [{"id": number, "text": document} for number, document in enumerate(DOCUMENTS)]
+
+
+def table(delimiter, header="text", **options):
+    out = io.StringIO()
+    rows = [("id", header, "note"), *((1, document, 'two\nlines, "quoted"; so') for document in DOCUMENTS)]
+    csv.writer(out, delimiter=delimiter, **options).writerows(rows)
+    return out.getvalue()
 
 
 def parquet(**columns):
@@ -50,6 +63,15 @@ FORMS = {
     "a.jsonl.bz2": bz2.compress(JSONL.encode()),
     "a.jsonl.xz": lzma.compress(JSONL.encode()),
     "two-frames.jsonl.zst": zstd(JSONL[:50].encode()) + zstd(JSONL[50:].encode()),
+    "array.json": json.dumps(RECORDS).encode(),
+    "pretty.json": ("\n" + json.dumps(RECORDS, indent=2, ensure_ascii=False)).encode("utf-8-sig"),
+    "strings.json": json.dumps(DOCUMENTS).encode(),
+    "wrapped.json": json.dumps({"version": 1, "tags": ["x"], "data": RECORDS}, indent=1).encode(),
+    "a.csv": table(",").encode(),
+    "excel.csv": ("sep=;\r\n" + table(";", header="Text") + ";;\r\n\r\n").encode("utf-8-sig"),
+    "titled.csv": ("Our corpus, 2024\n\n" + table(",", quoting=csv.QUOTE_ALL)).encode(),
+    "one-column.csv": ("TEXT\n" + TEXT).encode(),
+    "a.tsv.gz": gzip.compress(table("\t").encode()),
     "a.parquet": parquet(id=range(6), text=[*DOCUMENTS, None]),
     "compressed-inside.parquet.gz": parquet(text=DOCUMENTS),
 }
@@ -88,6 +110,16 @@ FAULTS = {
     "cut.parquet": (parquet(text=DOCUMENTS)[:-9], "cut.parquet cannot be read"),
     "cut.txt.gz": (gzip.compress(TEXT.encode())[:-9], "cut.txt.gz cannot be read"),
     "cut.txt.zst": (zstd(TEXT.encode())[:-9], "cut.txt.zst cannot be read"),
+    "broken.json": (b'[\n{"text": "dar"},\n{"text": dar}]', "broken.json, line 3 is not JSON"),
+    "cut.json": (b'[{"text": "dar"},', "cut.json, line 1 is not JSON"),
+    "latin.csv": ("text\ncittà\n".encode("latin-1"), "latin.csv, line 2 is not utf-8"),
+    "ragged.csv": (b"id,text\n1,dar\n2,dar, kelb\n", r"ragged.csv, line 3 is broken \(3 cells under a header of 2"),
+    "open-quote.csv": (b'id,text\n1,"dar\n2,kelb\n', "open-quote.csv, line 2 is broken"),
+    "headless.csv": (b"1;dar\n2;kelb\n", r'has no header with a "text" column \(found: 1, dar\)'),
+    "other.xml": (b"<TEI><p>dar</p></TEI>", "no MediaWiki dump"),
+    "cut.xml": (b"<mediawiki>\n<page>", "cut.xml, line 2 is broken XML"),
+    "entities.xml": (b'<!DOCTYPE mediawiki [<!ENTITY a "dar">]><mediawiki>&a;</mediawiki>', "has a DOCTYPE"),
+    "deep.xml": (b"<mediawiki>" + b"<a>" * 100, "deeper than the limit"),
     "letter.docx": (b"PK", ".docx files are not read"),
     "nothing.txt": (b"", "nothing.txt is empty"),
 }
@@ -99,3 +131,46 @@ def test_fault(name, tokenize, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         tokenize(tmp_path / name)
+
+
+def test_paragraphs(tokenize, expected, tmp_path):
+    wrapped = "\r\n \r\n\r\n".join(document.replace(" ", "\r\n") for document in DOCUMENTS)
+    (tmp_path / "a.txt").write_bytes(wrapped.encode())
+    assert tokenize(tmp_path / "a.txt", documents="paragraphs").tokens.tolist() == expected
+
+
+def test_saved_data_sets(tokenize, expected, tmp_path):
+    train = datasets.Dataset.from_dict({"id": range(5), "Text": DOCUMENTS})
+    train.save_to_disk(tmp_path / "one", num_shards=2)
+    datasets.DatasetDict(test=train.select([0]), train=train).save_to_disk(tmp_path / "outer/splits")
+    for folder in ("one", "outer/splits", "outer"):
+        assert tokenize(tmp_path / folder).tokens.tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json"])
+def test_what_looks_like_a_number_a_gap_or_a_date_stays_text(name, tmp_path):
+    texts = ["NA", "007", "null", "2024-01-02", "2024-01-02T03:04:05", "1e5", "True"]
+    lines = (
+        ["id,text", *(f"1,{text}" for text in texts)] if name == "a.csv" else [json.dumps({"text": it}) for it in texts]
+    )
+    assert [text for text, _ in read_file(write_lines(tmp_path / name, lines), common.Reading())] == texts
+
+
+LONG = "dar " * 2**20
+TOO_LONG = {
+    "line.txt.gz": gzip.compress(LONG.encode()),
+    "paragraph.txt": LONG.replace(" ", "\n").encode(),
+    "a.jsonl": json.dumps({"text": LONG}).encode(),
+    "a.json": json.dumps([{"text": LONG}]).encode(),
+    "a.csv": f'id,text\n1,"{LONG.replace(" ", chr(10))}"'.encode(),
+    "a.parquet": parquet(text=[LONG]),
+    "a.xml": f"<mediawiki><page><text>{LONG}</text></page></mediawiki>".encode(),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LONG)
+def test_a_document_past_the_limit_is_refused(name, tokenize, tmp_path, monkeypatch):
+    monkeypatch.setattr(common, "MAX_DOCUMENT", 100_000)
+    (tmp_path / name).write_bytes(TOO_LONG[name])
+    with pytest.raises(UserError, match=rf"{name}, .*limit.*100,?000"):
+        tokenize(tmp_path / name, documents="paragraphs")

@@ -1,10 +1,12 @@
 import os
+from pathlib import Path
 
 import pytest
 from transformers import AutoTokenizer
 
-from streamdistill.data import tokenizing
+from streamdistill.data import passages, tokenizing
 from streamdistill.teachers.loading import inspect, locate
+from tests.support.running import job_of
 from tests.support.world import ROLES, make_documents, make_teacher, write_lines
 
 
@@ -32,8 +34,8 @@ def test_an_interrupted_build_leaves_nothing_to_trust(tokenize, tmp_path, monkey
 
 
 def test_a_long_document_stays_one_and_loses_nothing(tokenize, world, tmp_path, monkeypatch):
-    monkeypatch.setattr(tokenizing, "PASSAGE_CHARACTERS", 100)
-    monkeypatch.setattr(tokenizing, "_BATCH_CHARACTERS", 300)
+    monkeypatch.setattr(passages, "PASSAGE_CHARACTERS", 100)
+    monkeypatch.setattr(passages, "_BATCH_CHARACTERS", 300)
     text = " ".join(make_documents("aa", 50))
     store = tokenize(write_lines(tmp_path / "a.txt", [text]))
     assert len(store.passages) > 20
@@ -50,3 +52,20 @@ def test_ids_take_two_bytes_unless_they_need_four(tokenize, tmp_path):
     large = make_teacher(tmp_path / "large", [*ROLES, *(f"w{number}" for number in range(5, 70_000))])
     assert tokenize(path).tokens.itemsize == 2
     assert tokenize(path, vocabulary=inspect(locate(str(large))).vocabulary).tokens.tolist() == [69_000, 1, 3]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"ab")])
+def test_a_store_that_a_purge_has_damaged_is_built_again(damage, tokenize, tmp_path):
+    path = write_lines(tmp_path / "a.txt", ["dar kelb"])
+    store = tokenize(path)
+    tokens = store.tokens.tolist()
+    damage(store.folder / "tokens.bin")
+    assert tokenize(path).tokens.tolist() == tokens
+
+
+def test_one_line_of_100_megabytes_is_a_corpus(world, tmp_path):
+    """Most of it is spaces, which are quick to tokenize."""
+    corpus = write_lines(tmp_path / "a.txt", [("dar" + " " * 997) * 100_000])
+    rows = job_of(world.values(["aa"], corpus=f"aa={corpus}", seq_len=52, work_dir=tmp_path)).corpora["aa"]
+    assert rows.facts.documents == 1
+    assert len(rows) + len(rows.validation()) == pytest.approx(100_000 / 50, abs=1)

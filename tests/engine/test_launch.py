@@ -1,14 +1,16 @@
 """The four ways to start, each with real processes."""
 
 import json
+import socket
 import sys
 
 import pytest
+import torch.distributed as dist
 
 import streamdistill
 from streamdistill import Settings, UserError
 from streamdistill.engine import launch
-from tests.support.running import BIN, PROGRAM, column, deepspeed, finish, run, start
+from tests.support.running import BIN, PROGRAM, column, deepspeed, finish, run, start, torchrun
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +41,28 @@ def test_devices_and_the_deepspeed_command_at_once_with_no_compiler(world, losse
 
 
 def test_torchrun(world, losses, tmp_path):
-    torchrun = [BIN / "torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    output = run(*torchrun, "-m", "streamdistill", "train", *world.flags(out=tmp_path))
+    output = run(*torchrun(2, tmp_path), "-m", "streamdistill", "train", *world.flags(out=tmp_path))
     assert_trained_on_two_ranks(tmp_path, output, losses)
+
+
+def test_two_nodes(world, losses, tmp_path):
+    """The test holds the ranks' meeting place on loopback, since the first rank's own would be open to all."""
+    (tmp_path / "hosts").write_text("first slots=1\nsecond slots=1\n")
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach(), wait_for_workers=False)
+    launcher = [BIN / "deepspeed", "--hostfile", tmp_path / "hosts", "--no_ssh", "--master_addr=127.0.0.1"]
+    nodes = [
+        start(
+            *[*launcher, f"--master_port={port}", f"--node_rank={node}", "--module", "streamdistill", "train"],
+            *world.flags(out=tmp_path / "run", work_dir=tmp_path / f"work-{node}", save_every=2),
+            env={"TORCHELASTIC_USE_AGENT_STORE": "True", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        )
+        for node in (0, 1)
+    ]
+    assert_trained_on_two_ranks(tmp_path / "run", "".join(map(finish, nodes)), losses)
+    assert store.num_keys() > 1
+    assert len(list(tmp_path.glob("work-*/tokens/*/tokens.bin"))) == 4
 
 
 def test_ranks_under_a_launcher_give_one_message(world, tmp_path):
@@ -62,7 +83,7 @@ from streamdistill.engine import ranks
 def slowly(*arguments, build=tokenizing._build):
     print("BUILDING A STORE")
     time.sleep(ranks.STEP_TIMEOUT.total_seconds() + 2)
-    build(*arguments)
+    return build(*arguments)
 
 ranks.STEP_TIMEOUT, tokenizing._build = timedelta(seconds=10), slowly
 streamdistill.train(**json.loads(sys.argv[-1]))

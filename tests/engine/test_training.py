@@ -11,10 +11,9 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import streamdistill
-from streamdistill import Progress, RunError, Settings, UserError
-from streamdistill.engine import run_folder
+from streamdistill import Progress, RunError, Settings
 from streamdistill.engine.ranks import join
-from streamdistill.engine.training import set_up
+from streamdistill.engine.setup import settle_together, start
 from streamdistill.teachers.live import LiveTeacher
 from tests.support.dense import DenseTeacher
 from tests.support.running import CONFIGS, column, job_of, steps_of, validations_of, weights_of
@@ -22,7 +21,7 @@ from tests.support.world import VOCABULARIES, make_teacher, write_lines
 
 
 def trainer_of(values):
-    return set_up(Settings(**values | {"eval_every": 0}), join(), Progress())[0]
+    return start(settle_together(Settings(**values | {"eval_every": 0}), join(), Progress()), join(), Progress())[0]
 
 
 @pytest.fixture(scope="module")
@@ -174,15 +173,6 @@ def test_a_loss_that_is_not_finite_stops_before_the_update(world):
     with pytest.raises(RunError, match="not finite at step 1"):
         trainer.step(trainer.work(1))
     assert all(map(torch.equal, before, trainer.engine.parameters()))
-
-
-def test_a_folder_that_holds_a_run_or_is_in_use_is_left_alone(finished, world, tmp_path):
-    before = (finished / "metrics.jsonl").read_text()
-    with pytest.raises(UserError, match="already holds a run"):
-        streamdistill.train(**world.values(out=finished))
-    assert (finished / "metrics.jsonl").read_text() == before
-    with run_folder.claimed(tmp_path), pytest.raises(UserError, match="in use by another process"):
-        streamdistill.train(**world.values(out=tmp_path))
 
 
 def test_a_cased_teacher_beside_an_uncased_one_gives_a_cased_student_with_accents(world, tmp_path):

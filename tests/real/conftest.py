@@ -5,8 +5,13 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def corpus():
-    """The path of a language's real text, as a `--corpus` value."""
-    if not (folder := os.environ.get("STREAMDISTILL_TEST_CORPORA")):
-        pytest.skip("set STREAMDISTILL_TEST_CORPORA to a folder with en.jsonl.gz, de.jsonl.gz and it.jsonl.gz")
-    return lambda language: f"{language}={Path(folder).resolve() / language}.jsonl.gz"
+def real_data():
+    if not (folder := os.environ.get("STREAMDISTILL_TEST_DATA")):
+        pytest.skip("set STREAMDISTILL_TEST_DATA to a folder of real text; see docs/development.md")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def corpus(real_data):
+    """A language's real text, as a `--corpus` value."""
+    return lambda language: f"{language}={real_data / 'corpora' / language}.jsonl.gz"

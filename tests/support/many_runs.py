@@ -1,30 +1,48 @@
 """Runs the trainings listed in a JSON file, one after another, so that ranks are started only once.
 
-With `"sgd": true`, plain SGD takes AdamW's place: the weights then move by the gradient itself, whereas Adam would
-hide a wrong scale. `"command"` names another function of the package than `train`.
+Beside its settings, a run may have:
+
+- `sgd`: plain SGD takes AdamW's place. The weights then move by the gradient itself, whereas Adam hides a wrong scale.
+- `stop_after`: the process sends itself SIGUSR1 in time to stop after that step.
 """
 
 import json
+import signal
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 import torch
 
 import streamdistill
 from streamdistill.engine import library
+from streamdistill.engine.step import Trainer
 from tests.support.running import deepspeed, run
 
 
-def _sgd(student, lr, weight_decay, options):
-    return torch.optim.SGD(student.parameters(), lr=lr)
+def train(*, sgd=False, stop_after=None, **values):
+    def plain_sgd(student, lr, weight_decay, options):
+        return torch.optim.SGD(student.parameters(), lr=lr)
+
+    def signalled(self, work, *rest, take=Trainer.step):
+        if work.step == stop_after and self.ranks.rank == self.ranks.size - 1:
+            signal.raise_signal(signal.SIGUSR1)
+        return take(self, work, *rest)
+
+    with ExitStack() as stack:
+        if sgd:
+            stack.enter_context(patch.object(library, "adamw", plain_sgd))
+        if stop_after:
+            stack.enter_context(patch.object(Trainer, "step", signalled))
+            stack.enter_context(pytest.raises(streamdistill.Stopped, match=f"SIGUSR1 after step {stop_after},"))
+        streamdistill.train(**values)
 
 
 def train_all(runs):
-    for values in map(dict, runs):
-        with patch.object(library, "adamw", _sgd) if values.pop("sgd", False) else nullcontext():
-            getattr(streamdistill, values.pop("command", "train"))(**values)
+    for values in runs:
+        train(**values)
 
 
 def train_on_ranks(ranks, runs, folder):

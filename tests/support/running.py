@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -21,6 +22,26 @@ PROGRAM = [sys.executable, "-m", "streamdistill"]
 
 def deepspeed(ranks):
     return [BIN / "deepspeed", f"--num_gpus={ranks}"]
+
+
+def torchrun(ranks, folder):
+    """Its agent meets itself through a file, as `--standalone` would listen on every interface."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'rendezvous'}"]
+    portless = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"]
+    return [*portless, BIN / "torchrun", *meeting, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+
+
+def wait_for(condition, process):
+    for _ in range(30_000):
+        if condition():
+            return
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.01)
+    raise TimeoutError
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
 
 def start(*command, env=None, **options):

@@ -112,6 +112,7 @@ class World:
             "dropout": 0,
             "precision": "fp32",
             "log_every": 1,
+            "save_every": 0,
         } | changes
 
     def flags(self, languages=("aa", "bb"), **changes):

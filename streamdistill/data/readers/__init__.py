@@ -1,0 +1,1 @@
+"""Reading documents from files, one module for each family of formats."""

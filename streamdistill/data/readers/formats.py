@@ -1,0 +1,66 @@
+"""Choosing a file's reader, and its decompression, by its name."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streamdistill.data.readers.common import Documents, Reading
+from streamdistill.data.readers.mediawiki import read_dump
+from streamdistill.data.readers.plain import read_text
+from streamdistill.data.readers.records import read_json, read_json_lines
+from streamdistill.data.readers.tables import read_delimited, read_parquet
+from streamdistill.errors import UserError, first_line
+
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: pa.input_stream(file, compression="zstd"),
+}
+_FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "table",
+    ".tsv": "table",
+    ".parquet": "parquet",
+}
+_TEXT_READERS = {"text": read_text, "jsonl": read_json_lines, "json": read_json, "table": read_delimited}
+# Read a line at a time, these would pass for text and train the student on markup.
+_UNSUPPORTED = {".html", ".htm", ".rtf", ".pdf", ".doc", ".docx", ".xlsx", ".arrow", ".zip", ".tar", ".tgz", ".conllu"}
+
+
+def file_format(path: Path) -> str:
+    name = path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path
+    suffix = name.suffix.lower()
+    if suffix in _UNSUPPORTED:
+        raise UserError(f"{path}: {suffix} files are not read; save it as text, JSON Lines, CSV or parquet")
+    # The parts of a large wiki's dump are named like pages-articles1.xml-p1p41242.bz2.
+    return "dump" if suffix == ".xml" or suffix.startswith(".xml-") else _FORMATS.get(suffix, "text")
+
+
+def read_file(path: Path, reading: Reading) -> Documents:
+    kind, name = file_format(path), str(path)
+    try:
+        with path.open("rb") as file:
+            if kind == "parquet":  # it is compressed inside, whatever its name
+                yield from read_parquet(name, file, reading)
+                return
+            size = max(path.stat().st_size, 1)
+            stream = _DECOMPRESSORS.get(path.suffix.lower(), lambda file: file)(file)
+            if kind == "dump":
+                documents = read_dump(name, stream)
+            else:
+                text = io.TextIOWrapper(stream, encoding=reading.encoding, errors="surrogateescape")
+                documents = _TEXT_READERS[kind](name, text, reading)
+            for document in documents:
+                yield document, file.tell() / size
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
+        raise UserError(f"{path} cannot be read: {first_line(error)}") from None

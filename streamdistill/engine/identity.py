@@ -1,0 +1,56 @@
+"""What makes a run the same run, so that a folder is never continued as another."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from streamdistill.engine.deepspeed_file import DeepSpeedFile
+from streamdistill.engine.job import Job
+from streamdistill.engine.layout import Layout
+from streamdistill.settings import flag
+
+# Hardware and logging, and names of things that are compared by content instead. A new setting is fixed by default.
+_FREE = {"devices", "micro_batch_size", "out", "work_dir", "time_limit", "track"}
+_FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints"}
+_BY_CONTENT = {"teachers", "corpus", "cache", "text_field", "encoding", "documents", "max_text"}
+_BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
+_BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+_SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")
+_SHAPE_DETAILS = ("hidden_act", "layer_norm_eps", "type_vocab_size", "initializer_range", "tie_word_embeddings")
+
+
+def identity(job: Job, file: DeepSpeedFile, layout: Layout) -> dict[str, Any]:
+    """Each part under the name that a message gives it."""
+    student = job.student
+    parts = {
+        flag(name): value for name, value in job.settings.model_dump(mode="json", exclude=_FREE | _BY_CONTENT).items()
+    }
+    parts |= {
+        "--teachers": ",".join(job.teachers),
+        "--cache": ",".join(job.cached) or None,
+        "--precision": layout.precision,
+        "--dropout": [student.hidden_dropout_prob, student.attention_probs_dropout_prob],
+        "--student": {name: getattr(student, name) for name in (*_SHAPE, *_SHAPE_DETAILS)},
+        "--deepspeed": {name: value for name, value in file.config.items() if name not in _BATCH_KEYS and value != {}}
+        | file.adam,
+        "the weights of --init": job.start and job.start.model.fingerprint,
+    }
+    for language, teacher in job.teachers.items():
+        parts[f"the teacher for '{language}'"] = teacher.fingerprint
+        parts[f"the tokenizer for '{language}'"] = teacher.vocabulary.fingerprint
+        parts[f"the corpus for '{language}'"] = job.corpora[language].facts.fingerprint
+    for language, manifest in job.cached.items():
+        parts[f"the cache for '{language}'"] = dict(manifest.settings)
+    return parts
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
+    """Parts that only one side has follow from another difference, or from a later version's new setting."""
+    for name in (name for name in wanted if name in stored and stored[name] != wanted[name]):
+        before, now = stored[name], wanted[name]
+        if not name.startswith("--"):
+            yield f"{name} has changed"
+        elif isinstance(before, dict) and isinstance(now, dict):
+            key = min(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
+            yield f"{name} had {key} {before.get(key, 'unset')}, not {now.get(key, 'unset')}"
+        else:
+            yield f"{name} was {'unset' if before is None else before}, not {'unset' if now is None else now}"

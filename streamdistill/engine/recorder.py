@@ -1,0 +1,94 @@
+"""Everything that a run writes while it trains. All ranks make each call, and the first one writes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from torch import Tensor
+
+from streamdistill.engine import checkpoints, run_folder, state
+from streamdistill.engine.metrics import MetricsLog
+from streamdistill.engine.step import Trainer
+from streamdistill.errors import RankError, RunError, first_line
+from streamdistill.files import staged, write_json
+from streamdistill.student.card import model_card
+from streamdistill.student.export import write_model
+
+
+class Recorder:
+    def __init__(self, trainer: Trainer, run: Mapping[str, Any]) -> None:
+        self._trainer, self._run, self._ranks = trainer, run, trainer.ranks
+        self._folder = trainer.job.settings.run_folder
+        self._log: MetricsLog | None = None
+        self._ranks.on_leader(self._open)
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        if self._log:
+            with self._writing(RankError):
+                self._log.write(record)
+
+    def save_checkpoint(self) -> None:
+        trainer, leads = self._trainer, self._ranks.leads
+        weights, moments = state.full_weights(trainer.engine, leads), state.full_moments(trainer.engine, leads)
+        now = state.State(
+            weights, moments, trainer.steps_done, trainer.skipped_steps, state.loss_scaler(trainer.engine)
+        )
+
+        def save() -> None:
+            assert self._log
+            self._check_finite({**weights, **moments})
+            with self._writing(RunError):
+                self._log.flush()
+                keep = trainer.job.settings.keep_checkpoints
+                checkpoints.save(self._folder, now, partial(self._write_model, weights), keep)
+
+        self._ranks.on_leader(save)
+
+    def export(self) -> None:
+        """`model/`, whose presence marks the run as finished."""
+        weights = state.full_weights(self._trainer.engine, self._ranks.leads)
+
+        def write() -> None:
+            assert self._log
+            self._check_finite(weights)
+            with self._writing(RunError), staged(self._folder / run_folder.MODEL) as draft:
+                self._log.flush()
+                self._write_model(weights, draft)
+
+        self._ranks.on_leader(write)
+
+    def close(self) -> None:
+        if self._log:
+            with suppress(OSError):  # what matters was flushed, or has failed with a message already
+                self._log.close()
+
+    def _open(self) -> None:
+        with self._writing(RunError):
+            write_json(self._folder / run_folder.RUN, self._run)
+            self._log = MetricsLog(self._folder, self._run, self._trainer.steps_done)
+
+    def _write_model(self, weights: Mapping[str, Tensor], folder: Path) -> None:
+        assert self._log
+        job = self._trainer.job
+        card = model_card(self._run, self._trainer.steps_done, self._log.last_validation)
+        write_model(folder, job.student, weights, job.union.tokenizer(job.student.max_position_embeddings), card)
+
+    def _check_finite(self, tensors: Mapping[str, Tensor]) -> None:
+        for name in (name for name, tensor in tensors.items() if not tensor.isfinite().all()):
+            raise RunError(f"{name} is not finite at step {self._trainer.steps_done}, so nothing was saved; lower --lr")
+
+    @contextmanager
+    def _writing(self, failure: type[RunError]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # tokenizers reports a failed write as a bare Exception.
+            if not (isinstance(error, OSError | SafetensorError) or "os error" in str(error)):
+                raise
+            raise failure(
+                f"cannot write to {self._folder} ({first_line(error)}); make room, and the same command goes on from "
+                "the last checkpoint"
+            ) from None

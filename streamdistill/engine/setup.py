@@ -1,0 +1,89 @@
+"""From settings to a trainer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from streamdistill.engine import hardware
+from streamdistill.engine.deepspeed_file import DeepSpeedFile
+from streamdistill.engine.identity import identity
+from streamdistill.engine.job import Job, open_job
+from streamdistill.engine.layout import Layout, lay_out, resolve
+from streamdistill.engine.preparation import prepare
+from streamdistill.engine.ranks import Ranks
+from streamdistill.engine.state import State
+from streamdistill.engine.step import Trainer
+from streamdistill.engine.validation import Validation
+from streamdistill.progress import Progress
+from streamdistill.settings import Settings
+from streamdistill.teachers.cache.checks import check_contents
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run with every question settled, and no model loaded yet."""
+
+    job: Job
+    file: DeepSpeedFile
+    layout: Layout
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return identity(self.job, self.file, self.layout)
+
+
+def settle_alone(settings: Settings, ranks: int, device: torch.device, progress: Progress) -> Setup:
+    """For `ranks` ranks on this machine, none of which has been started."""
+    settings, file = resolve(settings, ranks)
+    job = open_job(settings, prepare(settings, progress))
+    return Setup(job, file, lay_out(job, file, ranks, ranks, device))
+
+
+def settle_together(settings: Settings, ranks: Ranks, progress: Progress) -> Setup:
+    settings, file = resolve(settings, ranks.size)
+    job = open_job(settings, ranks.once_per_machine(lambda: prepare(settings, progress)))
+    layouts = ranks.gather(lay_out(job, file, ranks.size, ranks.local_size, ranks.device))
+    return Setup(job, file, min(layouts, key=lambda it: it.micro_batch_size))  # devices may differ, but steps may not
+
+
+def start(
+    setup: Setup, ranks: Ranks, progress: Progress, state: State | None = None
+) -> tuple[Trainer, Validation | None]:
+    """Put the teachers and the student on this rank's device."""
+    job, layout, settings = setup.job, setup.layout, setup.job.settings
+    if job.cached:
+        ranks.together(lambda: _check_shards(job, ranks, progress))
+    progress.note(_summary(job, layout, ranks))
+    if ranks.device.type == "cpu":
+        hardware.keep_freed_memory()
+    needed = settings.kd_weight != 0 or settings.eval_every
+    teachers = job.load_teachers(layout.precision, ranks.device) if needed else {}
+    validation = Validation(job, teachers, ranks, layout.micro_batch_size) if settings.eval_every else None
+    for language in job.corpora:
+        if validation and language not in validation.rows:
+            progress.note(f"{language}: too little text to hold any out, so it has no validation")
+    return Trainer(job, teachers, setup.file, layout, ranks, state), validation
+
+
+def _check_shards(job: Job, ranks: Ranks, progress: Progress) -> None:
+    """This rank's part of reading each shard once, for its checksum."""
+    assert job.settings.cache is not None
+    shards = [
+        (job.settings.cache / language / name, stored)
+        for language, manifest in job.cached.items()
+        for name, stored in manifest.shards.items()
+    ]
+    mine = dict(shards[ranks.local_rank :: ranks.local_size])
+    with progress.task("checking the cache", len(mine)) as advance:
+        check_contents(mine, advance)
+
+
+def _summary(job: Job, layout: Layout, ranks: Ranks) -> str:
+    origins = {name: f" (cached, {it.settings.mask_passes} mask(s) a row)" for name, it in job.cached.items()}
+    shares = ", ".join(f"{name} {share:.1%}{origins.get(name, '')}" for name, share in job.batches.shares.items())
+    return (
+        f"student: {job.student_parameters / 1e6:.1f}M parameters, {len(job.union):,} entries; rows: {shares}\n"
+        f"step: {layout.ranks} × {hardware.describe(ranks.device)}, {layout.accumulation} × {layout.micro_batch_size} "
+        f"rows of {job.settings.seq_len} tokens each, {layout.precision}, ZeRO {layout.stage}"
+    )

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from tests.support.running import job_of
+from tests.support.world import make_documents, write_lines
+
+
+def documents_of(rows, separator=2):
+    rows.input_ids.ravel()[rows.positions] = rows.labels
+    stream = np.concatenate([ids[1 : length - 1] for ids, length in zip(rows.input_ids, rows.lengths, strict=True)])
+    return {tuple(part[part != separator]) for part in np.split(stream, np.flatnonzero(stream == separator))}
+
+
+def test_caps_are_nested_samples_of_their_size_with_the_same_validation_text(world, tmp_path):
+    documents = [f"{text} {' '.join(str(number))}" for number, text in enumerate(make_documents("aa", 6000))]
+    path = write_lines(tmp_path / "a.txt", documents)
+    caps = ("30kB", "aa=150kB", [], "1GB")
+    corpora = [job_of(world.values(["aa"], corpus=f"aa={path}", max_text=cap)).corpora["aa"] for cap in caps]
+    small, large, whole, roomy = (documents_of(it.masked(np.arange(len(it)), np.zeros(len(it), int))) for it in corpora)
+
+    assert small < large < whole == roomy
+    assert len(small) == corpora[0].facts.documents
+    assert len(corpora[1]) / len(corpora[2]) == pytest.approx(150_000 / path.stat().st_size, rel=0.05)
+    held_out = documents_of(corpora[2].validation())
+    assert len(held_out) > 30
+    assert not held_out & whole
+    for corpus in corpora[1:]:
+        np.testing.assert_equal(vars(corpus.validation()), vars(corpora[0].validation()))

@@ -1,0 +1,93 @@
+"""Measure how preparation and training grow with the corpus, and what a batch costs to build.
+
+    python tools/scaling.py en.jsonl.gz --out runs/scaling
+
+The corpora are 1, 10 and 100 copies of the file, with a number before each paragraph to keep the copies distinct.
+"""
+
+import json
+import statistics
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+import typer
+
+from streamdistill import Progress, Settings
+from streamdistill.analysis.timing import timed
+from streamdistill.cli.output import table
+from streamdistill.cli.terminal import terminal_progress
+from streamdistill.data.readers.common import Reading
+from streamdistill.data.readers.formats import read_file
+from streamdistill.engine.job import open_job
+from streamdistill.engine.preparation import prepare
+from streamdistill.units import size
+
+SHORT_ROWS = 27  # tokens; at this length 1.2 GB of English makes 10 million rows
+
+
+def write_copies(paragraphs: list[str], copies: float, path: Path) -> Path:
+    with path.open("w", encoding="utf-8") as file:
+        for number in range(int(copies * len(paragraphs))):
+            copy, place = divmod(number, len(paragraphs))
+            file.write(json.dumps({"text": f"{copy} {paragraphs[place]}"}, ensure_ascii=False) + "\n")
+    return path
+
+
+def watch(*arguments: str) -> tuple[float, int]:
+    """A command's seconds, and its peak private memory: what is resident and not a mapped file."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "streamdistill", *arguments], stdout=sys.stderr)
+    while process.poll() is None:
+        memory = process.memory_info()
+        peak = max(peak, memory.rss - memory.shared)
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return time.perf_counter() - started, peak
+
+
+def batch_cost(settings: Settings) -> tuple[int, float]:
+    """The corpus's rows, and the median seconds for a batch."""
+    job = open_job(settings, prepare(settings, Progress()))
+    return len(job.corpora["xx"]), statistics.median(timed(partial(job.batches.at, s))[1] for s in range(1, 2001))
+
+
+def main(
+    corpus: Path,
+    out: Annotated[Path, typer.Option(help="A new folder, with room for 150 copies of the text.")],
+    teacher: str = "google/bert_uncased_L-2_H-128_A-2",
+) -> None:
+    """Measure time and memory on corpora of growing size."""
+    out.mkdir(parents=True)
+    paragraphs = [line for text, _ in read_file(corpus, Reading()) for line in text.splitlines() if line.strip()]
+    rows = []
+    with terminal_progress() as progress:
+        for copies in (0.1, 1, 10, 100):
+            text = write_copies(paragraphs, copies, out / f"{copies}.jsonl")
+            inputs = [f"--teachers=xx={teacher}", f"--corpus=xx={text}", f"--work-dir={out / 'work'}"]
+            seconds, preparing = watch("prepare", *inputs)
+            run = ["--student=tiny", "--steps=30", "--batch-size=16", "--seq-len=128", "--eval-every=0", "--devices=1"]
+            _, training = watch("train", *inputs, *run, f"--out={out / f'run-{copies}'}")
+            settings = Settings(
+                teachers={"xx": teacher}, corpus={"xx": text}, work_dir=out / "work", seq_len=SHORT_ROWS
+            )
+            count, cost = batch_cost(settings)
+            rows.append(
+                {
+                    "corpus": size(text.stat().st_size),
+                    "prepare": f"{seconds:.1f} s",
+                    "its memory": size(preparing),
+                    "training memory": size(training),
+                    f"rows of {SHORT_ROWS}": f"{count:,}",
+                    "a batch of 128": f"{cost * 1000:.2f} ms",
+                }
+            )
+        progress.console.print(table("Growth with the corpus", rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)
