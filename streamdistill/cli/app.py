@@ -1,5 +1,6 @@
 """The `streamdistill` program."""
 
+import io
 import os
 import signal
 import sys
@@ -36,6 +37,8 @@ def _program(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a λ must not end a run whose log is ASCII
     # Where streamdistill starts the launcher it blocks these, and the ranks inherit that.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1))
     try:

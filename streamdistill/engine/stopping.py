@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from streamdistill.engine.ranks import LAUNCHER_MODULE, SIGNALS, launched
+from streamdistill.errors import Stopped
 
 # Set for the ranks by the command that launches them: when it began, in seconds of the epoch, and its process id.
 STARTED_VARIABLE, COMMAND_VARIABLE = "STREAMDISTILL_STARTED", "STREAMDISTILL_COMMAND"
@@ -22,11 +23,17 @@ _SLOW_DISK = 100e6  # bytes a second, until a save has been timed
 def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, handler) for number in numbers}
+    failed = False
     try:
         yield
+    except BaseException as error:
+        failed = not isinstance(error, Stopped)
+        raise
     finally:
+        # A rank of our own launch has only its exit left, and a late copy of the signal must not spoil it.
+        leaving = COMMAND_VARIABLE in os.environ and not failed
         for number, previous in before.items():
-            signal.signal(number, previous)
+            signal.signal(number, signal.SIG_IGN if leaving else previous)
 
 
 class Stopper:

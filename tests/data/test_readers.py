@@ -102,7 +102,7 @@ def test_folders_globs_and_repeated_sources_add_up(tokenize, expected, tmp_path)
 
 FAULTS = {
     "latin.txt": ("dar\ncittà\n".encode("latin-1"), "latin.txt, line 2 is not utf-8 text; name its encoding"),
-    "wide.txt": (TEXT.encode("utf-16-le"), "wide.txt, line 1 is not utf-8"),
+    "wide.txt": (TEXT.encode("utf-16-le"), "wide.txt, line 1 has a NUL character"),
     "broken.jsonl": (JSONL.encode()[:-5], "broken.jsonl, line 5 is not JSON"),
     "field.jsonl": (b'{"id": 1, "body": "dar"}', r'line 1 has no "text" field \(found: id, body\); pass --text-field'),
     "list.jsonl": (b'{"text": ["dar"]}', '"text" holds list, not text'),

@@ -29,7 +29,12 @@ def assert_trained_on_two_ranks(folder, output, losses):
 
 def test_devices_and_the_deepspeed_command_at_once_with_no_compiler(world, losses, tmp_path):
     """Both launchers hand their ranks the same MASTER_PORT."""
-    bare = {"PATH": str(BIN), "CXX": "/nonexistent", "TORCH_EXTENSIONS_DIR": str(tmp_path / "extensions")}
+    bare = {
+        "PYTHONIOENCODING": "ascii",
+        "PATH": str(BIN),
+        "CXX": "/nonexistent",
+        "TORCH_EXTENSIONS_DIR": str(tmp_path / "extensions"),
+    }
     commands = {
         tmp_path / "own": [BIN / "streamdistill", "train", "--devices=2"],
         tmp_path / "deepspeed": [*deepspeed(2), "--module", "streamdistill", "train"],

@@ -55,7 +55,8 @@ def measure_caching(
         manifest = whole.model_copy(update={"rows": len(sample), "settings": one_pass})
         (folder / language).mkdir()
         block = shards.ScoredBlock(0, 0, _top(deep, settings.top_k))
-        _, writing = timed(partial(shards.write_shard, folder / language / manifest.shard_of(0, 0), [block]))
+        write = partial(shards.write_shard, folder / language / manifest.shard_of(0, 0), [block])
+        writing = statistics.median(timed(write)[1] for _ in range(3))
         order = np.arange(len(sample))[::-1]
         readers = (CachedCorpus(folder / language, manifest, None) for _ in range(5))
         reading = statistics.median(timed(partial(reader.masked, order, 0 * order))[1] for reader in readers)

@@ -33,8 +33,10 @@ def lines(name: str, text: IO[str], encoding: str, size: int | None = None) -> I
     while line := text.readline(size or MAX_DOCUMENT + 1):
         if len(line) > MAX_DOCUMENT:
             check_size(f"{name}, line {number}", len(line))
-        if "\0" in line or (not line.isascii() and _SURROGATE.search(line)):
+        if not line.isascii() and _SURROGATE.search(line):
             raise UserError(f"{name}, line {number} is not {encoding} text; name its encoding with --encoding")
+        if "\0" in line:
+            raise UserError(f"{name}, line {number} has a NUL character; remove it, or name the file's --encoding")
         number += line.endswith("\n")
         yield line.removeprefix("\ufeff")
 
