@@ -27,7 +27,8 @@ from streamdistill.units import parse_duration
 
 RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
-BY_LANGUAGE = ("corpus", "share", "max_text")
+READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
+BY_LANGUAGE = ("corpus", "share", *READING_OPTIONS)
 _EVERY_LANGUAGE = "*"
 
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -50,10 +51,12 @@ class Settings(BaseModel):
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
     )
     cache: Path | None = _option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
-    text_field: str = _option("text", "NAME", "The field or column that holds a document's text.")
-    encoding: str = _option("utf-8", "NAME", "The encoding of corpus files.")
-    documents: Literal["lines", "paragraphs"] = _option(
-        "lines", "lines|paragraphs", "In plain text, a document is a line, or runs to a blank line."
+    text_field: dict[str, str] = _option(
+        {_EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text."
+    )
+    encoding: dict[str, str] = _option({_EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "The encoding of corpus files.")
+    documents: dict[str, Literal["lines", "paragraphs"]] = _option(
+        {_EVERY_LANGUAGE: "lines"}, "[LANG=]KIND", "In plain text: lines, or paragraphs between blank lines."
     )
     max_text: dict[str, ByteSize] = _option(
         {}, "[LANG=]SIZE", "Use a sample of this much text, such as 100MB. Repeats."
@@ -99,7 +102,7 @@ class Settings(BaseModel):
 
     def __init__(self, **values: Any) -> None:
         if values.get("cache"):
-            values["teachers"] = _with_cached_teachers(values.get("teachers"), Path(values["cache"]))
+            values["teachers"] = _with_cached_teachers(values.get("teachers"), Path(values["cache"]).expanduser())
         try:
             super().__init__(**(RECIPES.get(str(values.get("recipe")), {}) | values))
         except ValidationError as error:
@@ -121,8 +124,15 @@ class Settings(BaseModel):
     def sources(self, language: str) -> tuple[str, ...]:
         return self.corpus.get(language, (presets.default_corpus(language),))
 
-    def text_cap(self, language: str) -> int | None:
-        return self.max_text.get(language, self.max_text.get(_EVERY_LANGUAGE))
+    def reading_options(self, language: str) -> dict[str, Any]:
+        """What was said of all languages does not reach the field of a default corpus, which is known."""
+        options = {}
+        for name in READING_OPTIONS:
+            table = type(self).model_fields[name].default
+            if name != "text_field" or language in self.corpus:
+                table = table | getattr(self, name)
+            options[name] = table.get(language, table.get(_EVERY_LANGUAGE))
+        return options
 
     @property
     def run_folder(self) -> Path:
@@ -167,7 +177,7 @@ class Settings(BaseModel):
     def _group_sources(cls, value: Any) -> dict[str, list[str]]:
         return _by_language("corpus", value)
 
-    @field_validator("share", "max_text", mode="before")
+    @field_validator("share", *READING_OPTIONS, mode="before")
     @classmethod
     def _last_value(cls, value: Any, info: ValidationInfo) -> dict[str, str]:
         return {language: values[-1] for language, values in _by_language(str(info.field_name), value).items()}
@@ -176,6 +186,12 @@ class Settings(BaseModel):
     @classmethod
     def _seconds(cls, value: Any) -> float | None:
         return None if value is None else parse_duration(str(value))
+
+    @field_validator("out", "cache", "deepspeed", "work_dir", "student")
+    @classmethod
+    def _expand_home(cls, value: Path | str | None) -> Path | str | None:
+        """No shell does it for a config file, for Python, or after `--flag=`."""
+        return value and type(value)(os.path.expanduser(value))  # noqa: PTH111
 
     @field_validator("kd_weight", mode="before")
     @classmethod
@@ -191,11 +207,12 @@ class Settings(BaseModel):
 
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, value: str) -> str:
-        try:
-            io.TextIOWrapper(io.BytesIO(), encoding=value)
-        except LookupError:
-            raise ValueError(f"'{value}' is not a text encoding; try utf-8, utf-16 or cp1252") from None
+    def _known_encoding(cls, value: dict[str, str]) -> dict[str, str]:
+        for encoding in value.values():
+            try:
+                io.TextIOWrapper(io.BytesIO(), encoding=encoding)
+            except LookupError:
+                raise ValueError(f"'{encoding}' is not a text encoding; try utf-8, utf-16 or cp1252") from None
         return value
 
     @model_validator(mode="after")
@@ -203,7 +220,7 @@ class Settings(BaseModel):
         if self.time_limit and not self.save_every:
             raise ValueError("--time-limit stops the run at a checkpoint, which --save-every 0 turns off")
         for name in BY_LANGUAGE:
-            known = [*self.teachers, _EVERY_LANGUAGE] if name == "max_text" else self.teachers
+            known = [*self.teachers, _EVERY_LANGUAGE] if name in READING_OPTIONS else self.teachers
             for language in sorted(getattr(self, name).keys() - known):
                 raise ValueError(
                     f"{flag(name)} names '{language}', which is not in --teachers ({', '.join(self.teachers)})"
@@ -250,7 +267,7 @@ def _by_language(name: str, value: Any) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for entry in _listed(value):
         language, _, item = entry.partition("=")
-        if name == "max_text" and "=" not in entry:
+        if name in READING_OPTIONS and "=" not in entry:
             language, item = _EVERY_LANGUAGE, entry
         if not item:
             raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")

@@ -55,4 +55,18 @@ def test_time_limits(text, seconds):
 
 def test_a_cap_for_all_languages_and_one_for_a_single_language():
     settings = Settings(teachers="mt,it,en", max_text=["100MB", "en=1.5GB"])
-    assert list(map(settings.text_cap, settings.teachers)) == [10**8, 10**8, 15 * 10**8]
+    assert [settings.reading_options(name)["max_text"] for name in settings.teachers] == [10**8, 10**8, 15 * 10**8]
+
+
+def test_each_language_is_read_in_its_own_way():
+    corpus = ["mt=a.csv", "en=b.csv"]
+    settings = Settings(teachers="mt,it,en", corpus=corpus, text_field=["body", "en=line"], encoding="mt=cp1252")
+    options = [settings.reading_options(name) for name in settings.teachers]
+    assert [it["text_field"] for it in options] == ["body", "text", "line"]
+    assert [it["encoding"] for it in options] == ["cp1252", "utf-8", "utf-8"]
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/x")
+    settings = Settings(teachers="mt", out="~/run", student="~/s.json")
+    assert (str(settings.run_folder), settings.student) == ("/home/x/run", "/home/x/s.json")

@@ -22,7 +22,7 @@ import typer
 from streamdistill.engine.metrics import METRICS, read_metrics
 
 # The longest wait after a phase has begun, in seconds.
-DELAYS = {"start-up": 8.0, "tokenizing": 0.5, "training": 1.0, "saving": 0.05}
+DELAYS = {"start-up": 8.0, "tokenizing": 0.5, "training": 3.0, "saving": 0.2}
 
 
 def start(flags: list[str], folder: Path) -> subprocess.Popen[bytes]:

@@ -9,13 +9,15 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
-from streamdistill.settings import BY_LANGUAGE, Settings, flag
+from streamdistill.settings import BY_LANGUAGE, READING_OPTIONS, Settings, flag
 
-INPUT_FLAGS = {"teachers", "corpus", "text_field", "encoding", "documents", "max_text", "work_dir"}
+INPUT_FLAGS = {"teachers", "corpus", *READING_OPTIONS, "work_dir"}
 # Each panel of --help runs from the field named here to the next.
 _PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
 
-JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also write the result as JSON.")]
+JsonFile = Annotated[
+    Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="Also write the result as JSON.")
+]
 _ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The same settings as TOML. Flags win.")]
 
 
@@ -53,7 +55,9 @@ def _flags(shown: Collection[str], helps: Mapping[str, str]) -> dict[str, Any]:
     for name, field in Settings.model_fields.items():
         panel = _PANELS.get(name, panel)
         extra: Any = field.json_schema_extra
-        default = extra["shown"] or (None if field.is_required() or field.default in (None, {}) else field.default)
+        default = extra["shown"] or (None if field.is_required() else field.default)
+        if isinstance(default, dict):
+            default = next(iter(default.values()), None)
         text = helps.get(name) or str(field.description) + ("" if default is None else f" Default: {default}.")
         option = typer.Option(
             flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=name not in shown

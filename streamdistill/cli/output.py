@@ -1,5 +1,6 @@
 """Results as tables and as JSON files."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from rich.table import Column, Table
 
 from streamdistill.cli.terminal import printable
 from streamdistill.errors import UserError
-from streamdistill.files import write_json
 
 
 def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table:
@@ -31,6 +31,6 @@ def save_json(path: Path | None, content: Any) -> None:
     if path is not None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_json(path, content)
+            path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         except OSError as error:
             raise UserError(f"cannot write {path}: {error.strerror}") from None

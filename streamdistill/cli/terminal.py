@@ -18,9 +18,23 @@ from streamdistill.units import clock
 _SECONDS_BETWEEN_LINES = 10
 
 
+class _Console(Console):
+    """Falls silent when its reader is gone or its disk is full. Ctrl-C ends `tee` too, and the run must still save."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())  # or the last flush, at exit, would fail too
+
+
 def make_console(stderr: bool = False) -> Console:
     """Users' text stays text: nothing in it is read as markup. A log file is not wrapped at 80 columns."""
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = 200
     return console

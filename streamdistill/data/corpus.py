@@ -1,7 +1,7 @@
 """One language's corpus as masked rows, for training and for validation."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from streamdistill.vocabulary.teacher import TeacherVocabulary
 @dataclass(frozen=True)
 class CorpusFacts:
     sources: tuple[str, ...]
+    reading_options: dict[str, Any]
     fingerprint: str
     documents: int
     unknown_share: float
@@ -60,9 +61,9 @@ class Corpus:
         for start, end in excluded:
             np.subtract.at(counts, store.tokens[start:end], 1)
         frequency = _frequency_scores(counts, vocabulary.possible, self.validation().labels)
-        sources = settings.sources(language)
+        sources, options = settings.sources(language), settings.reading_options(language)
         self.facts = CorpusFacts(
-            sources, store.fingerprint, store.documents, unknown_share(store, vocabulary), frequency
+            sources, options, store.fingerprint, store.documents, unknown_share(store, vocabulary), frequency
         )
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from streamdistill.data.readers.common import Documents, Reading
 from streamdistill.data.readers.formats import file_format, read_file
@@ -32,7 +33,11 @@ def find_files(sources: Iterable[str]) -> list[Path]:
     files: dict[Path, Path] = {}
     for source in sources:
         if not source.startswith(HUB_PREFIX):
-            for path in _expand(source):
+            try:
+                found = _expand(source)
+            except OSError as error:
+                _refuse(error)
+            for path in found:
                 file_format(path)
                 files.setdefault(path.resolve(), path)
     return list(files.values())
@@ -67,7 +72,7 @@ def _expand(source: str) -> list[Path]:
 
 def _folder_files(folder: Path) -> list[Path]:
     files: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         if _is_saved_dataset(Path(parent)):
             files.append(Path(parent))
             folders.clear()
@@ -75,6 +80,10 @@ def _folder_files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += (Path(parent, name) for name in names if not (name.startswith(".") or _NOT_CORPUS.fullmatch(name)))
     return sorted(files)
+
+
+def _refuse(error: OSError) -> NoReturn:
+    raise UserError(f"{error.filename} cannot be read: {error.strerror}") from None
 
 
 def _is_saved_dataset(folder: Path) -> bool:
@@ -103,7 +112,7 @@ def _file_part(path: Path, reading: Reading) -> Part:
     try:
         digest = file_digest(path)
     except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}") from None
+        _refuse(error)
     return Part(path.stat().st_size, f"{file_format(path)} {digest}", partial(read_file, path, reading))
 
 

@@ -27,8 +27,9 @@ def tokenize_corpus(
     language: str, settings: Settings, vocabulary: TeacherVocabulary, progress: Progress
 ) -> store.TokenStore:
     """The store of a language's corpus under this tokenizer, built only if no earlier run has left it."""
-    sources, cap = settings.sources(language), settings.text_cap(language)
-    reading = Reading(settings.text_field, settings.encoding, settings.documents)
+    sources, options = settings.sources(language), settings.reading_options(language)
+    cap = options.pop("max_text")
+    reading = Reading(**options)
     parts = find_parts(sources, reading)
     identity = [store.FORMAT_VERSION, vocabulary.fingerprint, vocabulary.size, vars(reading), cap]
     identity += [part.fingerprint for part in parts]

@@ -28,7 +28,8 @@ def write_cache(settings: Settings, progress: Progress) -> Path:
     if settings.cache is not None:
         raise UserError("--cache names a cache to train on; the folder to write is --out")
     if launched() or launch.rank_count(settings) == 1:
-        _write_as_rank(settings, join(), progress)
+        with join().leaving_on_failure(), hardware.explaining_out_of_memory(settings.micro_batch_size):
+            _write_as_rank(settings, join(), progress)
     else:
         launch.slots(settings)
         prepare(settings, progress)

@@ -64,9 +64,8 @@ def exists(run: Path) -> bool:
 
 
 def load(folder: Path) -> State:
-    record, weights = _record(folder), {}
-    for path in folder.glob("model*.safetensors"):
-        weights |= load_file(path)
+    record = _record(folder)
+    weights = {name: it for path in folder.glob("model*.safetensors") for name, it in load_file(path).items()}
     return State(weights, load_file(folder / MOMENTS), record["step"], record["skipped_steps"], record["loss_scaler"])
 
 

@@ -6,12 +6,12 @@ from typing import Any
 from streamdistill.engine.deepspeed_file import DeepSpeedFile
 from streamdistill.engine.job import Job
 from streamdistill.engine.layout import Layout
-from streamdistill.settings import flag
+from streamdistill.settings import READING_OPTIONS, flag
 
 # Hardware and logging, and names of things that are compared by content instead. A new setting is fixed by default.
 _FREE = {"devices", "micro_batch_size", "out", "work_dir", "time_limit", "track"}
 _FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints"}
-_BY_CONTENT = {"teachers", "corpus", "cache", "text_field", "encoding", "documents", "max_text"}
+_BY_CONTENT = {"teachers", "corpus", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")

@@ -35,7 +35,10 @@ def adamw(student: Student, lr: float, weight_decay: float, options: Mapping[str
         {"params": [p for p in student.parameters() if p.ndim > 1], "weight_decay": weight_decay},
         {"params": [p for p in student.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, lr=lr, fused=True, **options)
+    try:
+        return torch.optim.AdamW(groups, lr=lr, fused=True, **options)
+    except (IndexError, TypeError, ValueError) as error:
+        raise UserError(f"--deepspeed: AdamW refuses the optimizer's {dict(options)}: {error}") from None
 
 
 def start_engine(student: Student, optimizer: torch.optim.Optimizer, config: dict[str, Any]) -> Engine:
@@ -50,8 +53,20 @@ def start_engine(student: Student, optimizer: torch.optim.Optimizer, config: dic
         engine, *_ = deepspeed.initialize(model=student, optimizer=optimizer, config=config)
     if engine.world_size == 1 and not engine.zero_optimization():
         engine.enable_backward_allreduce = False  # it would copy every gradient twice, to sum it with nothing
+    if scaler := engine.torch_autocast_z0_gradscaler:
+        scaler.load_state_dict(scaler.state_dict() | _loss_scaling(config["fp16"]))
     engine.train()
     return engine
+
+
+def _loss_scaling(block: Mapping[str, Any]) -> dict[str, Any]:
+    """The fp16 block in the terms of autocast's scaler, to which DeepSpeed does not pass it."""
+    if fixed := block.get("loss_scale"):
+        return {"scale": float(fixed), "growth_interval": 2**31 - 1}
+    return {
+        "scale": 2.0 ** block.get("initial_scale_power", 16),
+        "growth_interval": block.get("loss_scale_window", 1000),
+    }
 
 
 def set_learning_rate(engine: Engine, rate: float) -> None:

@@ -21,7 +21,8 @@ class MetricsLog:
 
     def __init__(self, folder: Path, run: Mapping[str, Any], step: int) -> None:
         kept = [record for record in read_metrics(folder) if record["step"] <= step]
-        self.last_validation = next((it["validation"] for it in reversed(kept) if "validation" in it), {})
+        validations = [record["validation"] for record in kept if "validation" in record]
+        self.last_validation: dict[str, Any] = validations[-1] if validations else {}
         with staged(folder / METRICS) as draft:
             draft.write_text("".join(map(_line, kept)), encoding="utf-8")
         self._lines = (folder / METRICS).open("ab", buffering=0)

@@ -90,7 +90,9 @@ def _prepare_cached(manifest: Manifest, settings: Settings, progress: Progress) 
     # A corpus that is named must be the cache's. The one that it was made from may since have been deleted.
     sources = settings.corpus.get(language, ())
     if sources and (sources != manifest.corpus.sources or all(map(is_on_disk, sources))):
-        store = _tokenize(language, teacher, settings, progress)
+        stored = {name: {language: it} for name, it in manifest.corpus.reading_options.items() if it is not None}
+        as_then = settings.model_copy(update={name: stored[name] for name in stored.keys() - settings.model_fields_set})
+        store = _tokenize(language, teacher, as_then, progress)
         if store.fingerprint != manifest.corpus.fingerprint:
             raise UserError(f"it was made from another corpus than {', '.join(sources)}; drop that --corpus")
     return Prepared(teacher, folder, manifest)

@@ -55,6 +55,8 @@ def start(
     if job.cached:
         ranks.together(lambda: _check_shards(job, ranks, progress))
     progress.note(_summary(job, layout, ranks))
+    if settings.warmup_steps > settings.steps:
+        progress.note(f"the warm-up of {settings.warmup_steps:,} steps outlasts the run, so --lr is never reached")
     if ranks.device.type == "cpu":
         hardware.keep_freed_memory()
     needed = settings.kd_weight != 0 or settings.eval_every

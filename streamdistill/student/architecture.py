@@ -40,6 +40,8 @@ def student_config(settings: Settings, vocabulary_size: int, start: Start | None
         parameter_count(config)
     except Exception as error:  # transformers checks a config in many places, each with its own exception
         raise UserError(f"{origin} is not a BERT that can be built: {first_line(error)}") from None
+    if not config.tie_word_embeddings or config.type_vocab_size < 1:
+        raise UserError(f"{origin} must have tie_word_embeddings, and a type_vocab_size of 1 or more")
     if config.max_position_embeddings < settings.seq_len:
         raise UserError(
             f"--seq-len {settings.seq_len} is past the {config.max_position_embeddings} positions of "

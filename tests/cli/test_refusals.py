@@ -30,6 +30,7 @@ def broken(world, tmp_path_factory):
     write_lines(folder / "blank.txt", ["", "  "])
     write_lines(folder / "foreign.txt", ["αβγ δεζ"])
     write_lines(folder / "slip.json", ['{"hiden_size": 8}'])
+    write_lines(folder / "untied.json", ['{"tie_word_embeddings": false}'])
     write_lines(folder / "slip.toml", ["batchsize = 8"])
     return folder
 
@@ -54,6 +55,7 @@ def broken(world, tmp_path_factory):
         ({"seq_len": 65}, "--seq-len 65 is past the 64 positions of --student"),
         ({"teachers": "aa={}/remote-code"}, "cannot load a masked LM"),
         ({"init": "nowhere"}, "--init nowhere: expected 'random', or the folder"),
+        ({"student": "{}/untied.json"}, "must have tie_word_embeddings"),
         ({"top_k": 1000}, "--top-k 1000 is more than"),
         ({"devices": 3}, "--batch-size 8 cannot be shared by 3 ranks; use 9"),
         ({"micro_batch_size": 3}, "--micro-batch-size 3 does not divide the 8 rows"),

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import unicodedata
 
 import datasets
@@ -67,9 +68,11 @@ FORMS = {
     "pretty.json": ("\n" + json.dumps(RECORDS, indent=2, ensure_ascii=False)).encode("utf-8-sig"),
     "strings.json": json.dumps(DOCUMENTS).encode(),
     "wrapped.json": json.dumps({"version": 1, "tags": ["x"], "data": RECORDS}, indent=1).encode(),
+    "emoji.json": json.dumps([*DOCUMENTS, "\ud83d \ude00"]).encode(),
     "a.csv": table(",").encode(),
     "excel.csv": ("sep=;\r\n" + table(";", header="Text") + ";;\r\n\r\n").encode("utf-8-sig"),
     "titled.csv": ("Our corpus, 2024\n\n" + table(",", quoting=csv.QUOTE_ALL)).encode(),
+    "titled-text.csv": ("Text\n" + table(",")).encode(),
     "one-column.csv": ("TEXT\n" + TEXT).encode(),
     "a.tsv.gz": gzip.compress(table("\t").encode()),
     "a.parquet": parquet(id=range(6), text=[*DOCUMENTS, None]),
@@ -116,6 +119,7 @@ FAULTS = {
     "ragged.csv": (b"id,text\n1,dar\n2,dar, kelb\n", r"ragged.csv, line 3 is broken \(3 cells under a header of 2"),
     "open-quote.csv": (b'id,text\n1,"dar\n2,kelb\n', "open-quote.csv, line 2 is broken"),
     "headless.csv": (b"1;dar\n2;kelb\n", r'has no header with a "text" column \(found: 1, dar\)'),
+    "a-value.csv": (b"id,type,body\n1,text,dar\n", r'no header with a "text" column \(found: id, type, body\)'),
     "other.xml": (b"<TEI><p>dar</p></TEI>", "no MediaWiki dump"),
     "cut.xml": (b"<mediawiki>\n<page>", "cut.xml, line 2 is broken XML"),
     "entities.xml": (b'<!DOCTYPE mediawiki [<!ENTITY a "dar">]><mediawiki>&a;</mediawiki>', "has a DOCTYPE"),
@@ -174,3 +178,28 @@ def test_a_document_past_the_limit_is_refused(name, tokenize, tmp_path, monkeypa
     (tmp_path / name).write_bytes(TOO_LONG[name])
     with pytest.raises(UserError, match=rf"{name}, .*limit.*100,?000"):
         tokenize(tmp_path / name, documents="paragraphs")
+
+
+def test_quotes_in_a_tsv_that_quotes_nothing_are_text(tmp_path):
+    texts = ['"It begins here.', "It goes on.", 'It ends."', '"Hello," he said.', '"And so']
+    path = write_lines(tmp_path / "a.tsv", ["id\ttext", *(f"1\t{text}" for text in texts)])
+    assert [text for text, _ in read_file(path, common.Reading())] == texts
+
+
+def test_escapes_survive_being_read_in_pieces(tmp_path):
+    texts = ["😀" * 20_000, "\\ud83d 😀 " * 9000]
+    (tmp_path / "a.json").write_text(json.dumps(texts))
+    assert [text for text, _ in read_file(tmp_path / "a.json", common.Reading())] == texts
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(tokenize, tmp_path, monkeypatch):
+    def scan(path, real=os.scandir):
+        if str(path).endswith("private"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return real(path)
+
+    write_lines(tmp_path / "a.txt", DOCUMENTS)
+    (tmp_path / "private").mkdir()
+    monkeypatch.setattr(os, "scandir", scan)
+    with pytest.raises(UserError, match="private cannot be read: Permission denied"):
+        tokenize(tmp_path)

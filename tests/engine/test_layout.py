@@ -72,6 +72,7 @@ def test_a_value_in_the_file_stands_for_a_flag_that_is_not_given(tmp_path):
         ({"scheduler": {"type": "WarmupDecayLR", "params": {"total_num_steps": 9}}}, "but --steps gives 3"),
         ({"zero_optimization": {"stage": 4}}, "must be 0, 1, 2 or 3"),
         ({"zero_optimization": {"stge": 2}}, "DeepSpeed refuses its config.*stge"),
+        ({"optimizer": {"params": {"eps": "1e-8"}}}, "AdamW refuses"),
         ([1], "expected a JSON object"),
     ],
 )

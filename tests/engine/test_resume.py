@@ -87,8 +87,9 @@ def test_four_steps_a_kill_and_six_more_equal_ten_bit_for_bit(variant, runs):
     assert [event.step for event in events] == list(range(1, 11))
 
 
-def test_fp16_overflows_are_counted(runs):
-    records = steps_of(runs("killed", ("zero2", "live", "fp16")))
+@pytest.mark.parametrize("file", STAGES)
+def test_fp16_overflows_are_counted(file, runs):
+    records = steps_of(runs("killed", (file, "live", "fp16")))
     assert 0 < records[-1]["skipped_steps"] == sum(record["grad_norm"] is None for record in records) < 10
 
 

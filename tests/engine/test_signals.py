@@ -82,3 +82,11 @@ def test_a_dead_rank_ends_the_job(training):
     assert process.returncode == 1
     assert "error: a rank" in output
     assert not any(map(is_alive, family))
+
+
+def test_a_run_saves_and_stops_though_its_reader_has_gone(training, tmp_path):
+    process, _ = training("alone")
+    process.stdout.close()
+    process.send_signal(INT)
+    assert process.wait(timeout=120) == 0
+    assert_saved_at_the_last_step(tmp_path / "run")

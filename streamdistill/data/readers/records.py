@@ -1,12 +1,18 @@
 """JSON Lines and JSON."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
 
 from streamdistill.data.readers.common import Reading, as_text, check_size, find_field, lines, matching_fields
 from streamdistill.errors import UserError, first_line
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# A whole pair or an escaped backslash, which the group keeps, or else half of a pair.
+_ESCAPE = re.compile(r"(\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\\\)|\\u[dD][89a-fA-F]\w\w")
+_ESCAPE_CHARACTERS, _LONGEST_RUN = "\\u0123456789abcdefABCDEF", 2**24
 
 
 def read_json_lines(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
@@ -41,7 +47,7 @@ def read_json(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
     parser = ijson.items_coro(records, "item" if start.lstrip().startswith("[") else "", multiple_values=True)
     unfinished = 0  # characters since the last whole record
     try:
-        for piece in chain([start], pieces):
+        for piece in _without_half_characters(chain([start], pieces)):
             place, unfinished = f"{name}, line {line}", unfinished + len(piece)
             check_size(f"{name}, the record at line {line}", unfinished)
             if piece:
@@ -56,6 +62,18 @@ def read_json(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
         parser.close()
     except ijson.JSONError as error:
         raise UserError(f"{place} is not JSON ({first_line(error)[:100]})") from None
+
+
+def _without_half_characters(pieces: Iterator[str]) -> Iterator[str]:
+    """The same JSON less its lone surrogates, which ijson cannot decode."""
+    rest = ""
+    for piece in pieces:
+        whole = piece.rstrip(_ESCAPE_CHARACTERS)  # an escape at the end may go on in the next piece
+        if whole or len(rest) > _LONGEST_RUN:
+            text, rest = rest + whole, ""
+            yield _ESCAPE.sub(r"\1", text) if _SURROGATE.search(text) else text
+        rest += piece[len(whole) :]
+    yield rest
 
 
 def _unwrapped(record: Any, text_field: str) -> list[Any]:

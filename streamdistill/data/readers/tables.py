@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import IO, Any
 
 import pyarrow.parquet as pq
@@ -24,7 +24,10 @@ def read_delimited(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
         return
     csv.field_size_limit(common.MAX_DOCUMENT)
     above, delimiter = _find_header(name, top, reading.text_field)
-    rows = csv.reader(chain(top[above:], source), delimiter=delimiter, strict=True, skipinitialspace=True)
+    table: Iterator[str] = chain(top[above:], source)
+    if delimiter == "\t":
+        table = _with_plain_quotes_escaped(table, tabs=top[above].count("\t"))
+    rows = csv.reader(table, delimiter=delimiter, strict=True, skipinitialspace=True)
     line = above + 1
     try:
         header = next(rows)
@@ -43,22 +46,46 @@ def read_delimited(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
 
 
 def _find_header(name: str, top: list[str], text_field: str) -> tuple[int, str]:
-    """The first line that names the field, and the delimiter by which it does."""
+    """The line that names the field, and the delimiter by which it does."""
 
     def splits(line: str) -> dict[str, list[str]]:
         return {it: next(csv.reader([line], delimiter=it, skipinitialspace=True), []) for it in _DELIMITERS}
 
-    for number, line in enumerate(top):
-        found = {it: cells for it, cells in splits(line).items() if matching_fields(cells, text_field)}
-        if found:
-            delimiter = max(found, key=lambda it: len(found[it]))
-            # A lone column shows no delimiter, and whichever it has leaves the others unquoted in the text.
-            return number, delimiter if len(found[delimiter]) > 1 else _NO_DELIMITER
+    def width(cells: list[str]) -> int:
+        return sum(bool(cell.strip()) for cell in cells)
+
+    tops = [{} if line.lower().startswith("sep=") else splits(line) for line in top]
+    # Under a line as wide as itself, a line that holds the field's name is a row of some other header's table.
+    headers = [
+        (width(cells), -number, delimiter)
+        for number, line in enumerate(tops)
+        for delimiter, cells in line.items()
+        if matching_fields(cells, text_field)
+        and all(width(it.get(delimiter, [])) < width(cells) for it in tops[:number])
+    ]
+    if headers:
+        _, minus_number, delimiter = max(headers)
+        # A lone column shows no delimiter, and whichever it has leaves the others unquoted in the text.
+        return -minus_number, delimiter if len(tops[-minus_number][delimiter]) > 1 else _NO_DELIMITER
     first = max(splits(next(filter(str.strip, top))).values(), key=len)
     raise UserError(
         f'{name} has no header with a "{text_field}" column (found: {", ".join(cell[:40] for cell in first[:20])}); '
         "pass --text-field NAME, or add a header"
     )
+
+
+def _with_plain_quotes_escaped(table: Iterator[str], tabs: int) -> Iterator[str]:
+    """Spreadsheets quote a TSV's cells, and most other programs do not. A row of invalid quoting has none."""
+    for line, following in pairwise(chain(table, ["\t" * tabs])):
+        if '"' in line and line.count("\t") == tabs:
+            try:
+                next(csv.reader([line], delimiter="\t", strict=True, skipinitialspace=True))
+            except csv.Error as error:
+                # An open quote may instead be a cell that goes on in the next line, which is then no whole row.
+                if "end of data" not in str(error) or following.count("\t") == tabs:
+                    cells = line.removesuffix("\n").replace('"', '""').split("\t")
+                    line = "\t".join(f'"{cell}"' for cell in cells) + "\n"
+        yield line
 
 
 def read_parquet(name: str, file: IO[bytes], reading: Reading) -> Documents:

@@ -43,6 +43,7 @@ class TeacherRecord(_Record):
 
 class CorpusRecord(_Record):
     sources: tuple[str, ...]
+    reading_options: dict[str, str | int | None]
     fingerprint: str
     documents: int
     unknown_share: float

@@ -97,3 +97,10 @@ def test_a_pass_reads_each_block_once_and_keeps_only_a_window(cache, world, monk
         job.batches.at(step)
     assert len(reads) == len(set(reads)) == 6
     assert job.corpora["bb"]._block.cache_info().currsize == 2
+
+
+def test_the_cap_that_a_cache_was_made_with_need_not_be_retyped(world, tmp_path):
+    streamdistill.cache(**world.values(["bb"], max_text="9kB", out=tmp_path))
+    assert (
+        len(job_of(world.values(["bb"], cache=tmp_path)).corpora["bb"]) < len(job_of(world.values()).corpora["bb"]) / 3
+    )
