@@ -50,10 +50,18 @@ def watch(*arguments: str) -> tuple[float, int]:
     return time.perf_counter() - started, peak
 
 
-def batch_cost(settings: Settings) -> tuple[int, float]:
-    """The corpus's rows, and the median seconds for a batch."""
-    job = open_job(settings, prepare(settings, Progress()))
-    return len(job.corpora["xx"]), statistics.median(timed(partial(job.batches.at, s))[1] for s in range(1, 2001))
+def batch_costs(teacher: str, texts: list[Path], work: Path) -> list[dict[str, str]]:
+    """The corpora take turns batch by batch, so that a slow spell of the machine falls on all of them."""
+    runs = [Settings(teachers={"xx": teacher}, corpus={"xx": it}, work_dir=work, seq_len=SHORT_ROWS) for it in texts]
+    jobs = [open_job(settings, prepare(settings, Progress())) for settings in runs]
+    rounds = [[timed(partial(job.batches.at, step))[1] for job in jobs] for step in range(1, 2001)]
+    return [
+        {
+            f"rows of {SHORT_ROWS}": f"{len(job.corpora['xx']):,}",
+            "a batch of 128": f"{statistics.median(times) * 1000:.2f} ms",
+        }
+        for job, times in zip(jobs, zip(*rounds, strict=True), strict=True)
+    ]
 
 
 def main(
@@ -64,7 +72,7 @@ def main(
     """Measure time and memory on corpora of growing size."""
     out.mkdir(parents=True)
     paragraphs = [line for text, _ in read_file(corpus, Reading()) for line in text.splitlines() if line.strip()]
-    rows = []
+    rows, texts = [], []
     with terminal_progress() as progress:
         for copies in (0.1, 1, 10, 100):
             text = write_copies(paragraphs, copies, out / f"{copies}.jsonl")
@@ -72,21 +80,17 @@ def main(
             seconds, preparing = watch("prepare", *inputs)
             run = ["--student=tiny", "--steps=30", "--batch-size=16", "--seq-len=128", "--eval-every=0", "--devices=1"]
             _, training = watch("train", *inputs, *run, f"--out={out / f'run-{copies}'}")
-            settings = Settings(
-                teachers={"xx": teacher}, corpus={"xx": text}, work_dir=out / "work", seq_len=SHORT_ROWS
-            )
-            count, cost = batch_cost(settings)
+            texts.append(text)
             rows.append(
                 {
                     "corpus": size(text.stat().st_size),
                     "prepare": f"{seconds:.1f} s",
                     "its memory": size(preparing),
                     "training memory": size(training),
-                    f"rows of {SHORT_ROWS}": f"{count:,}",
-                    "a batch of 128": f"{cost * 1000:.2f} ms",
                 }
             )
         progress.console.print(table("Growth with the corpus", rows))
+        progress.console.print(table("Building a batch", batch_costs(teacher, texts, out / "work")))
 
 
 if __name__ == "__main__":
