@@ -22,7 +22,7 @@ RATES = [0.3, 0.2, 0.1]
 @pytest.fixture(scope="module")
 def values(world, tmp_path_factory):
     """`aa` has three rows: one all unknown words, with nothing to mask, and one padded."""
-    documents = ["??? " * 5, make_documents("aa", 1)[0][:40], "dar kelb xemx ilma dar."]
+    documents = ["??? " * 5, make_documents("aa", 1)[0][:40], "dar kelb xemx ilma dar. " * 3]
     corpus = [f"aa={write_lines(tmp_path_factory.mktemp('text') / 'aa.txt', documents)}", f"bb={world.corpus('bb')}"]
     return world.values(corpus=corpus, share=["aa=0.25"], lr=0.3, warmup=0, clip_norm=0, mask_rate=0.3)
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 import torch
@@ -19,7 +20,7 @@ TEN_STEPS = {"steps": 10, "save_every": 4, "eval_every": 3, "micro_batch_size": 
 
 # Each run is held at its seventh step while the next one starts inside it, so that one kill -9 ends them all.
 KILLED_AT_STEP_SEVEN = """
-import json, os, sys
+import gc, json, os, sys
 from pathlib import Path
 import streamdistill
 from streamdistill.engine import ranks, step
@@ -30,6 +31,7 @@ def hold(self, work, *rest, take=step.Trainer.step):
     if work.step < 7:
         return take(self, work, *rest)
     if runs:
+        gc.freeze()
         streamdistill.train(**runs.pop())
     ranks.join().gather(None)
     os.kill(os.getpid(), 9)
@@ -70,6 +72,7 @@ def runs(request, world, files, tmp_path_factory):
         assert column(values["out"], "step") == [1, 2, 3, 4, 5, 6]
         assert [path.name for path in (values["out"] / "checkpoints").iterdir()] == ["step-0000004"]
         (values["out"] / "first.jsonl").write_text((values["out"] / "metrics.jsonl").read_text())
+    time.sleep(1)  # as any real restart does: TensorBoard orders its files by the second in their names
     train_on_ranks(ranks, settings("killed") + settings("whole"), folder)
     return lambda kind, variant: folder / "-".join((kind, *variant))
 

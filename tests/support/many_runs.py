@@ -6,6 +6,7 @@ Beside its settings, a run may have:
 - `stop_after`: the process sends itself SIGUSR1 in time to stop after that step.
 """
 
+import gc
 import json
 import signal
 import sys
@@ -43,6 +44,7 @@ def train(*, sgd=False, stop_after=None, **values):
 def train_all(runs):
     for values in runs:
         train(**values)
+        gc.freeze()  # DeepSpeed collects garbage many times as it starts, which would be most of these runs' time
 
 
 def train_on_ranks(ranks, runs, folder):

@@ -122,7 +122,9 @@ def test_other_settings_never_mix_into_a_cache_or_a_folder_in_use(cache, copy, w
     with pytest.raises(UserError, match="holds a cache made with --top-k 8 and --seed 0"):
         streamdistill.cache(**world.values(out=copy, top_k=4, seed=1))
     with pytest.raises(UserError, match="made with another corpus"):
-        streamdistill.cache(**world.values(["aa"], out=copy, corpus=f"aa={world.corpus('bb')}"))
+        streamdistill.cache(
+            **world.values(["aa"], out=copy, corpus={"aa": write_lines(tmp_path / "other.txt", ["dar"])})
+        )
     assert contents(copy) == contents(cache)
     (tmp_path / "aa").mkdir()
     (tmp_path / "aa" / "notes.txt").touch()
