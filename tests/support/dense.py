@@ -1,5 +1,7 @@
 """The method written the slow way, as an independent answer: stock models, dense logits, tokens matched by string."""
 
+import string
+import unicodedata
 from typing import NamedTuple
 
 import torch
@@ -20,8 +22,12 @@ class DenseTeacher:
         self.tokens = {number: token for token, number in self.tokenizer.get_vocab().items()}
 
     def is_possible(self, number):
+        """BERT splits text at punctuation, which rules out `[MASK]`, `[unused1]`, `...` and `##.` alike."""
         token = self.tokens.get(number)
-        return token is not None and token not in self.tokenizer.all_special_tokens and "[unused" not in token
+        if token is None:
+            return False
+        marks = [c for c in token.removeprefix("##") if c in string.punctuation or unicodedata.category(c)[0] == "P"]
+        return len(token) == 1 or not marks
 
     @torch.no_grad()
     def rows(self, rows):
