@@ -102,10 +102,8 @@ def _write_language(writer: CacheWriter, manifest: Manifest, ranks: Ranks, progr
     manifest = ranks.on_leader(begin)
     planned = manifest.planned_shards()
     missing = [name for name in planned if name not in manifest.shards]
-    with ExitStack() as stack:
+    with (progress if missing else Progress()).task(f"scoring {manifest.language}", len(missing)) as advance:
         for first in range(0, len(missing), ranks.size):
-            if first == 0:
-                advance = stack.enter_context(progress.task(f"scoring {manifest.language}", len(missing)))
             names = missing[first : first + ranks.size]
             report = partial(_report, advance, first, len(names))
             mine = partial(write, names[ranks.rank % len(names)], report)
