@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamdistill.analysis.bench.figures import Bench, Prices
+from streamdistill.evaluation.protocol import Suite
+from streamdistill.evaluation.results import Evaluation
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 
@@ -42,6 +44,22 @@ def export(run: Path | str, out: Path | str, *, progress: Progress | None = None
     from streamdistill.engine.exporting import export_model
 
     return export_model(Path(run), Path(out), progress or Progress())
+
+
+def evaluate(
+    suite: Suite | Path | str | None = None,
+    *,
+    predictions: Path | str | None = None,
+    progress: Progress | None = None,
+    **values: Any,
+) -> Evaluation:
+    """Score models on tasks. `suite` is a suite file, and the keywords are the command's flags."""
+    if isinstance(suite, Suite) and values:
+        raise TypeError("give either a Suite or keywords")
+    suite = suite if isinstance(suite, Suite) else Suite.load(suite, **values)
+    from streamdistill.evaluation import running
+
+    return running.evaluate(suite, Path(predictions) if predictions else None, progress or Progress())
 
 
 def cache(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from streamdistill.errors import UserError
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
@@ -33,9 +35,25 @@ def discard(folder: Path) -> None:
     _remove(folder.rename(hidden))
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     with staged(path) as draft:
-        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        draft.write_text(json.dumps(content, indent=indent, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def check_writable(path: Path) -> None:
+    """Before hours of work whose result goes there."""
+    nearest = next(it for it in (path, *path.absolute().parents) if os.path.exists(it))  # noqa: PTH110
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        raise UserError(f"cannot write {path}: it must be a file in a folder that you may write to")
+
+
+def write_output(path: Path, text: str) -> None:
+    """A file that the user named, which may be a pipe."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
 def folder_bytes(folder: Path) -> int:

@@ -11,6 +11,9 @@ class Progress:
     def note(self, message: str) -> None:
         """A line worth keeping on the screen."""
 
+    def status(self, message: str) -> None:
+        """A line that the next one outdates."""
+
     @contextmanager
     def task(self, name: str, total: float) -> Iterator[Callable[[float], None]]:
         """A long piece of work. It yields a function to call with the amount done so far."""

@@ -1,32 +1,22 @@
 """Typed, validated settings: the one place where a default is written. Each field is also a flag."""
 
-import difflib
-import io
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ByteSize,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import ByteSize, ValidationInfo, field_validator, model_validator
 
 from streamdistill.errors import UserError
+from streamdistill.fields import Checked, Encoding, flag, listed, option, read_toml
 from streamdistill.teachers import presets
 from streamdistill.teachers.cache.manifest import Manifest, cached_languages
 from streamdistill.units import parse_duration
 
 RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
+WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
 READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
 BY_LANGUAGE = ("corpus", "share", *READING_OPTIONS)
 _EVERY_LANGUAGE = "*"
@@ -34,84 +24,70 @@ _EVERY_LANGUAGE = "*"
 Precision = Literal["bf16", "fp16", "fp32"]
 
 
-def _option(default: Any, metavar: str, description: str, shown: str | None = None, **limits: Any) -> Any:
-    """A field with what `--help` says of it. `shown` describes a default that is worked out later."""
-    return Field(default, description=description, json_schema_extra={"metavar": metavar, "shown": shown}, **limits)
-
-
-class Settings(BaseModel):
+class Settings(Checked):
     """Everything that a user can say about a run. Bad values raise `UserError`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    teachers: dict[str, str] = _option(
+    teachers: dict[str, str] = option(
         ..., "LANG[=MODEL],…", f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id or folder."
     )
-    corpus: dict[str, tuple[str, ...]] = _option(
+    corpus: dict[str, tuple[str, ...]] = option(
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
     )
-    cache: Path | None = _option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
-    text_field: dict[str, str] = _option(
+    cache: Path | None = option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
+    text_field: dict[str, str] = option(
         {_EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text."
     )
-    encoding: dict[str, str] = _option({_EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "The encoding of corpus files.")
-    documents: dict[str, Literal["lines", "paragraphs"]] = _option(
+    encoding: dict[str, Encoding] = option({_EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "The encoding of corpus files.")
+    documents: dict[str, Literal["lines", "paragraphs"]] = option(
         {_EVERY_LANGUAGE: "lines"}, "[LANG=]KIND", "In plain text: lines, or paragraphs between blank lines."
     )
-    max_text: dict[str, ByteSize] = _option(
-        {}, "[LANG=]SIZE", "Use a sample of this much text, such as 100MB. Repeats."
-    )
-    seq_len: int = _option(512, "N", "Tokens in a row.", ge=3)
-    alpha: float = _option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
-    share: dict[str, float] = _option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
-    mask_rate: float = _option(0.15, "X", "Share of a row's ordinary tokens to mask.", gt=0, le=1)
-    mask_passes: int | None = _option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
-    seed: int = _option(0, "N", "Seeds the weights, the order of rows, the masks and dropout.", ge=0, lt=2**63)
+    max_text: dict[str, ByteSize] = option({}, "[LANG=]SIZE", "Use a sample of this much text, such as 100MB. Repeats.")
+    seq_len: int = option(512, "N", "Tokens in a row.", ge=3)
+    alpha: float = option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
+    share: dict[str, float] = option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
+    mask_rate: float = option(0.15, "X", "Share of a row's ordinary tokens to mask.", gt=0, le=1)
+    mask_passes: int | None = option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
+    seed: int = option(0, "N", "Seeds the weights, the order of rows, the masks and dropout.", ge=0, lt=2**63)
 
-    recipe: Literal["thesis"] | None = _option(None, "thesis", "The published method. A flag beside it wins.")
-    student: str = _option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
-    init: str = _option("random", "random|DIR", "Start from random weights, or from an exported student.")
-    top_k: int = _option(8, "N", "Teacher answers kept for each masked token.", ge=1)
-    kd_weight: Literal["anneal"] | float = _option(
+    recipe: Literal["thesis"] | None = option(None, "thesis", "The published method. A flag beside it wins.")
+    student: str = option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
+    init: str = option("random", "random|DIR", "Start from random weights, or from an exported student.")
+    top_k: int = option(8, "N", "Teacher answers kept for each masked token.", ge=1)
+    kd_weight: Literal["anneal"] | float = option(
         "anneal", "anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant."
     )
-    steps: int = _option(250_000, "N", "Optimizer steps.", ge=1)
-    batch_size: int = _option(128, "N", "Rows in a step, over all devices.", ge=1)
-    lr: float = _option(1e-4, "X", "Peak learning rate of AdamW.", ge=0)
-    warmup: float = _option(0.01, "X", "Warm-up: a share of the steps if under 1, else a number of steps.", ge=0)
-    lr_decay: Literal["linear", "none"] = _option("linear", "linear|none", "How the rate falls after the warm-up.")
-    weight_decay: float = _option(0.01, "X", "Weight decay; none on biases and norms.", ge=0)
-    clip_norm: float = _option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
-    dropout: float = _option(0.1, "X", "The student's hidden and attention dropout.", ge=0, lt=1)
+    steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
+    batch_size: int = option(128, "N", "Rows in a step, over all devices.", ge=1)
+    lr: float = option(1e-4, "X", "Peak learning rate of AdamW.", ge=0)
+    warmup: float = option(0.01, "X", "Warm-up: a share of the steps if under 1, else a number of steps.", ge=0)
+    lr_decay: Literal["linear", "none"] = option("linear", "linear|none", "How the rate falls after the warm-up.")
+    weight_decay: float = option(0.01, "X", "Weight decay; none on biases and norms.", ge=0)
+    clip_norm: float = option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
+    dropout: float = option(0.1, "X", "The student's hidden and attention dropout.", ge=0, lt=1)
 
-    devices: int | None = _option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
-    micro_batch_size: int | None = _option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
-    precision: Literal["auto", Precision] = _option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
-    deepspeed: Path | None = _option(None, "FILE", "A DeepSpeed config, such as those in configs/deepspeed.")
+    devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
+    micro_batch_size: int | None = option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
+    precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
+    deepspeed: Path | None = option(None, "FILE", "A DeepSpeed config, such as those in configs/deepspeed.")
 
-    out: Path | None = _option(None, "DIR", "The run folder.", "runs/LANG-LANG")
-    work_dir: Path | None = _option(
-        None, "DIR", "Where token stores live.", f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
-    )
-    log_every: int = _option(10, "N", "Steps between lines of metrics.jsonl.", ge=1)
-    eval_every: int = _option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
-    save_every: int = _option(1000, "N", "Steps between checkpoints; 0 turns checkpoints off.", ge=0)
-    keep_checkpoints: int = _option(2, "N", "How many of the newest checkpoints to keep.", ge=1)
-    time_limit: float | None = _option(None, "TIME", "Save and stop within this time: 90m, 11h30m, 1-12:00:00.", gt=0)
-    track: Literal["wandb"] | None = _option(None, "wandb", "Also log to Weights & Biases.")
+    out: Path | None = option(None, "DIR", "The run folder.", "runs/LANG-LANG")
+    work_dir: Path | None = option(None, "DIR", "Where token stores live.", WORK_DIR_DEFAULT)
+    log_every: int = option(10, "N", "Steps between lines of metrics.jsonl.", ge=1)
+    eval_every: int = option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
+    save_every: int = option(1000, "N", "Steps between checkpoints; 0 turns checkpoints off.", ge=0)
+    keep_checkpoints: int = option(2, "N", "How many of the newest checkpoints to keep.", ge=1)
+    time_limit: float | None = option(None, "TIME", "Save and stop within this time: 90m, 11h30m, 1-12:00:00.", gt=0)
+    track: Literal["wandb"] | None = option(None, "wandb", "Also log to Weights & Biases.")
 
     def __init__(self, **values: Any) -> None:
         if values.get("cache"):
             values["teachers"] = _with_cached_teachers(values.get("teachers"), Path(values["cache"]).expanduser())
-        try:
-            super().__init__(**(RECIPES.get(str(values.get("recipe")), {}) | values))
-        except ValidationError as error:
-            raise UserError(_explain(error)) from None
+        super().__init__(**(RECIPES.get(str(values.get("recipe")), {}) | values))
 
     @classmethod
     def load(cls, config: Path | str | None = None, **flags: Any) -> Self:
         """The settings of a TOML file, overridden by `flags`."""
-        values = _read_toml(Path(config)) if config else {}
+        values = read_toml(Path(config), "--config") if config else {}
         for name in values.keys() & flags.keys() & set(BY_LANGUAGE):
             # Replacing the whole table would quietly send the file's other languages back to their defaults.
             flags[name] = _by_language(name, values[name]) | _by_language(name, flags[name])
@@ -145,8 +121,7 @@ class Settings(BaseModel):
 
     @property
     def work_folder(self) -> Path:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-        return Path(self.work_dir or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
+        return resolve_work_dir(self.work_dir)
 
     @property
     def warmup_steps(self) -> int:
@@ -205,16 +180,6 @@ class Settings(BaseModel):
             pass
         raise ValueError(f"expected 'anneal' or a number from 0 to 1, got {value!r}")
 
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, value: dict[str, str]) -> dict[str, str]:
-        for encoding in value.values():
-            try:
-                io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-            except LookupError:
-                raise ValueError(f"'{encoding}' is not a text encoding; try utf-8, utf-16 or cp1252") from None
-        return value
-
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
         if self.time_limit and not self.save_every:
@@ -236,8 +201,9 @@ class Settings(BaseModel):
         return self
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def resolve_work_dir(given: Path | None) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(given or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
 
 
 def _teacher_entries(value: Any) -> list[str]:
@@ -263,9 +229,9 @@ def _with_cached_teachers(teachers: Any, cache: Path) -> list[str]:
 def _by_language(name: str, value: Any) -> dict[str, list[str]]:
     """A table, or `LANG=VALUE` entries, as each language's values."""
     if isinstance(value, Mapping):
-        value = [f"{language}={item}" for language, items in value.items() for item in _listed(items)]
+        value = [f"{language}={item}" for language, items in value.items() for item in listed(items)]
     table: dict[str, list[str]] = {}
-    for entry in _listed(value):
+    for entry in listed(value):
         language, _, item = entry.partition("=")
         if name in READING_OPTIONS and "=" not in entry:
             language, item = _EVERY_LANGUAGE, entry
@@ -273,32 +239,3 @@ def _by_language(name: str, value: Any) -> dict[str, list[str]]:
             raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")
         table.setdefault(language.strip(), []).append(item)
     return table
-
-
-def _listed(value: Any) -> list[str]:
-    return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"--config {path}: {error}") from None
-    return {key.replace("-", "_"): value for key, value in table.items()}
-
-
-def _explain(error: ValidationError) -> str:
-    """Pydantic's first complaint, in the terms of the command line. A misspelt name explains the others."""
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    message = problem["msg"].removeprefix("Value error, ")
-    if not problem["loc"]:
-        return message
-    name = str(problem["loc"][0])
-    if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, Settings.model_fields, n=1)
-        return f"unknown setting '{name}'" + (f"; did you mean '{close[0]}'?" if close else "")
-    if problem["type"] == "missing":
-        return f"{flag(name)} is required, as in --teachers mt,it"
-    if problem["type"] == "value_error":
-        return f"{flag(name)}: {message}"
-    return f"{flag(name)}: {message.replace('Input should be', 'expected')}, got {problem['input']!r}"

@@ -54,7 +54,7 @@ class Plan:
 
 
 def make_plan(settings: Settings, progress: Progress) -> Plan:
-    ranks, device = launch.rank_count(settings), hardware.local_device()
+    ranks, device = launch.rank_count(settings.devices), hardware.local_device()
     setup = settle_alone(settings, ranks, device, progress)
     job, layout, settings = setup.job, setup.layout, setup.job.settings
     teachers = job.load_teachers(layout.precision, device)

@@ -1,4 +1,4 @@
-"""Flags made from the fields of `Settings`, so that a default and its help are written once."""
+"""Flags made from the fields of settings, so that a default and its help are written once."""
 
 import functools
 import inspect
@@ -9,12 +9,13 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
-from streamdistill.settings import BY_LANGUAGE, READING_OPTIONS, Settings, flag
+from streamdistill.fields import Checked, flag
+from streamdistill.settings import BY_LANGUAGE, READING_OPTIONS, Settings
 
 INPUT_FLAGS = {"teachers", "corpus", *READING_OPTIONS, "work_dir"}
-# Each panel of --help runs from the field named here to the next.
 _PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
 
+Command = Callable[..., None]
 JsonFile = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", dir_okay=False, help="Also write the result as JSON.")
 ]
@@ -22,45 +23,62 @@ _ConfigFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The same
 
 
 def with_settings(
-    shown: Collection[str] = tuple(Settings.model_fields), helps: Mapping[str, str] | None = None
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    shown: Collection[str] | None = None, helps: Mapping[str, str] | None = None
+) -> Callable[[Command], Command]:
     """Give a command a flag for each setting, and call it with their `Settings` as its first argument.
 
     The flags that are not `shown` make no difference to the command, and are taken so that one set serves them all.
     """
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def run(config: Path | None, **arguments: Any) -> None:
-            own = {name: value for name, value in arguments.items() if name not in Settings.model_fields}
-            flags = {name: value for name, value in arguments.items() if name not in own and value is not None}
-            command(Settings.load(config, **flags), **own)
+    flags = {"config": _ConfigFile} | field_flags(Settings, _PANELS, BY_LANGUAGE, shown, helps)
+    return with_flags(flags, Settings.load)
 
-        annotations = {"config": _ConfigFile} | _flags(shown, helps or {})
+
+def with_flags(flags: Mapping[str, Any], load: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command these flags, and call it with what `load` makes of the given ones as its first argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+            command(load(**given), **arguments)
+
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, annotation in annotations.items()
+            for name, annotation in flags.items()
         ]
-        own_parameters = list(inspect.signature(command).parameters.values())[1:]
-        run.__signature__ = inspect.Signature([*own_parameters, *added])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own_parameters, *added)}
+        own = [it.replace(kind=it.KEYWORD_ONLY) for it in inspect.signature(command).parameters.values()][1:]
+        run.__signature__ = inspect.Signature([*added, *own])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*added, *own)}
         return run
 
     return decorate
 
 
-def _flags(shown: Collection[str], helps: Mapping[str, str]) -> dict[str, Any]:
-    """Each is taken as text. `Settings` parses it, as it does for a config file or a Python caller."""
+def field_flags(
+    model: type[Checked],
+    panels: Mapping[str, str],
+    repeating: Collection[str],
+    shown: Collection[str] | None = None,
+    helps: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """Each is taken as text. The model parses it, as it does for a config file or a Python caller.
+
+    Each panel of --help runs from the field that `panels` names to the next.
+    """
     flags, panel = {}, ""
-    for name, field in Settings.model_fields.items():
-        panel = _PANELS.get(name, panel)
+    for name, field in model.model_fields.items():
         extra: Any = field.json_schema_extra
+        if extra is None:
+            continue
+        panel = panels.get(name, panel)
         default = extra["shown"] or (None if field.is_required() else field.default)
         if isinstance(default, dict):
             default = next(iter(default.values()), None)
-        text = helps.get(name) or str(field.description) + ("" if default is None else f" Default: {default}.")
+        text = (helps or {}).get(name) or f"{field.description}{'' if default is None else f' Default: {default}.'}"
+        hidden = shown is not None and name not in shown
         option = typer.Option(
-            flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=name not in shown
+            flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=hidden
         )
-        flags[name] = Annotated[list[str] | None if name in BY_LANGUAGE else str | None, option]
+        flags[name] = Annotated[list[str] | None if name in repeating else str | None, option]
     return flags

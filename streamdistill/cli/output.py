@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 
 from streamdistill.cli.terminal import printable
-from streamdistill.errors import UserError
+from streamdistill.files import write_output
 
 
 def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table:
@@ -20,7 +20,12 @@ def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table
         for number, name in enumerate(rows[0])
     ]
     result = Table(
-        *columns, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, min_width=len(title)
+        *columns,
+        title=printable(title),
+        title_justify="left",
+        title_style="bold",
+        box=box.SIMPLE_HEAD,
+        min_width=len(title),
     )
     for row in rows:
         result.add_row(*map(printable, row.values()))
@@ -29,8 +34,4 @@ def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table
 
 def save_json(path: Path | None, content: Any) -> None:
     if path is not None:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}") from None
+        write_output(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

@@ -49,11 +49,14 @@ class TerminalProgress(Progress):
     def __init__(self) -> None:
         self.console = make_console()
         self._recent: deque[tuple[int, float]] = deque(maxlen=50)  # tokens and seconds of the last steps
-        self._training: bars.Progress | None = None
+        self._live: bars.Progress | None = None
         self._last_line = float("-inf")
 
     def note(self, message: str) -> None:
         self.console.print(printable(message), soft_wrap=True)
+
+    def status(self, message: str) -> None:
+        self._show(printable(message), None, None)
 
     @contextmanager
     def task(self, name: str, total: float) -> Iterator[Callable[[float], None]]:
@@ -80,14 +83,8 @@ class TerminalProgress(Progress):
         if last:
             self.close()
             self.note(line)
-        elif not self.console.is_terminal:
-            self._now_and_then(line, force=first)
         else:
-            if self._training is None:
-                self._training = self._bar()
-                self._training.add_task(line, total=steps)
-                self._training.start()
-            self._training.update(self._training.task_ids[0], description=line, completed=record["step"])
+            self._show(line, record["step"], steps, force=first)
 
     def validation(self, record: Mapping[str, Any]) -> None:
         for language, scores in record["validation"].items():
@@ -98,9 +95,19 @@ class TerminalProgress(Progress):
             )
 
     def close(self) -> None:
-        if self._training is not None:
-            self._training.stop()
-            self._training = None
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+    def _show(self, line: str, done: int | None, total: int | None, force: bool = False) -> None:
+        if not self.console.is_terminal:
+            self._now_and_then(line, force)
+            return
+        if self._live is None:
+            self._live = self._bar()
+            self._live.add_task(line, total=total)
+            self._live.start()
+        self._live.update(self._live.task_ids[0], description=line, completed=done)
 
     def _bar(self, *columns: bars.ProgressColumn) -> bars.Progress:
         text = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))

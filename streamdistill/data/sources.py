@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from streamdistill.data.readers.common import Documents, Reading
 from streamdistill.data.readers.formats import file_format, read_file
@@ -33,11 +33,7 @@ def find_files(sources: Iterable[str]) -> list[Path]:
     files: dict[Path, Path] = {}
     for source in sources:
         if not source.startswith(HUB_PREFIX):
-            try:
-                found = _expand(source)
-            except OSError as error:
-                _refuse(error)
-            for path in found:
+            for path in expand(source):
                 file_format(path)
                 files.setdefault(path.resolve(), path)
     return list(files.values())
@@ -57,6 +53,14 @@ def _matches(source: str) -> list[Path]:
     return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
 
+def expand(source: str) -> list[Path]:
+    """The files and saved data sets that a file, folder or glob stands for."""
+    try:
+        return _expand(source)
+    except OSError as error:
+        _refuse(error)
+
+
 def _expand(source: str) -> list[Path]:
     matches = _matches(source)
     if not matches:
@@ -65,7 +69,7 @@ def _expand(source: str) -> list[Path]:
     if not files:
         raise UserError(f"{source} holds no files")
     for file in files:
-        if not (file.is_file() or _is_saved_dataset(file)):
+        if not (file.is_file() or is_saved_dataset(file)):
             raise UserError(f"{file} is a pipe or a broken link, and a corpus is read twice; give a regular file")
     return files
 
@@ -73,7 +77,7 @@ def _expand(source: str) -> list[Path]:
 def _folder_files(folder: Path) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
-        if _is_saved_dataset(Path(parent)):
+        if is_saved_dataset(Path(parent)):
             files.append(Path(parent))
             folders.clear()
             continue
@@ -86,19 +90,36 @@ def _refuse(error: OSError) -> NoReturn:
     raise UserError(f"{error.filename} cannot be read: {error.strerror}") from None
 
 
-def _is_saved_dataset(folder: Path) -> bool:
+def is_saved_dataset(folder: Path) -> bool:
     return (folder / "dataset_dict.json").is_file() or all(
         (folder / it).is_file() for it in ("state.json", "dataset_info.json")
     )
 
 
-def _saved_part(folder: Path, reading: Reading) -> Part:
-    import datasets
+def load_saved(folder: Path) -> Any:
+    import datasets  # slow to import, and not needed for plain files
 
     try:
-        dataset = datasets.load_from_disk(str(folder))
+        return datasets.load_from_disk(str(folder))
     except Exception as error:  # each missing or broken file fails in a way of its own
         raise UserError(f"{folder} cannot be read as a saved data set: {first_line(error)}") from None
+
+
+def load_from_hub(source: str, split: str | None) -> Any:
+    import datasets
+
+    name, _, config = source.removeprefix(HUB_PREFIX).partition(":")
+    try:
+        return datasets.load_dataset(name, config or None, split=split)
+    except Exception as error:  # the library and its HTTP client share no base class
+        raise UserError(
+            f"cannot load {source} ({first_line(error)[:300]}); check the name and the connection to the Hub, "
+            "or give local files"
+        ) from None
+
+
+def _saved_part(folder: Path, reading: Reading) -> Part:
+    dataset = load_saved(folder)
     if isinstance(dataset, dict):
         if "train" not in dataset:
             raise UserError(f"{folder} has no train split (found: {', '.join(dataset)}); give one split's folder")
@@ -117,16 +138,7 @@ def _file_part(path: Path, reading: Reading) -> Part:
 
 
 def _hub_part(source: str, reading: Reading) -> Part:
-    import datasets  # slow to import, and not needed for local files
-
-    name, _, config = source.removeprefix(HUB_PREFIX).partition(":")
-    try:
-        dataset = datasets.load_dataset(name, config or None, split="train")
-    except Exception as error:  # the library and its HTTP client share no base class
-        raise UserError(
-            f"cannot load {source} ({first_line(error)[:300]}); check the name and the connection to the Hub, "
-            "or give local files with --corpus LANG=PATH"
-        ) from None
+    dataset = load_from_hub(source, "train")
     # `datasets` keeps each revision of a data set in a folder named by its hash.
     files = [Path(file["filename"]) for file in dataset.cache_files]
     fingerprint = [source, len(dataset), *(f"{file.parent.name}/{file.name}" for file in files)]

@@ -27,11 +27,14 @@ def write_cache(settings: Settings, progress: Progress) -> Path:
     """Score what the cache folder still lacks, and return the folder."""
     if settings.cache is not None:
         raise UserError("--cache names a cache to train on; the folder to write is --out")
-    if launched() or launch.rank_count(settings) == 1:
-        with join().leaving_on_failure(), hardware.explaining_out_of_memory(settings.micro_batch_size):
+    if launched() or launch.rank_count(settings.devices) == 1:
+        with (
+            join().leaving_on_failure(),
+            hardware.explaining_out_of_memory(hardware.smaller_micro_batch(settings.micro_batch_size)),
+        ):
             _write_as_rank(settings, join(), progress)
     else:
-        launch.slots(settings)
+        launch.slots(settings.devices)
         prepare(settings, progress)
         launch.launch("cache", settings)
     return settings.cache_folder

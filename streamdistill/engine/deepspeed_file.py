@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from streamdistill.errors import UserError
-from streamdistill.settings import Settings, flag
+from streamdistill.fields import flag
+from streamdistill.settings import Settings
 
 _SETTING_OF = {
     "train_batch_size": "batch_size",

@@ -59,20 +59,20 @@ def memory_per_rank(device: torch.device, local_ranks: int) -> int:
 
 
 @contextmanager
-def explaining_out_of_memory(micro_batch_size: int | None) -> Iterator[None]:
+def explaining_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)):
             raise
-        remedy = (
-            f"lower --micro-batch-size, which is {micro_batch_size}" if micro_batch_size else "set --micro-batch-size"
-        )
-        if micro_batch_size == 1:
-            remedy = (
-                "--micro-batch-size is 1 already, so lower --seq-len or --student, or pass a ZeRO 3 --deepspeed file"
-            )
         raise RankError(f"out of memory; {remedy}") from None
+
+
+def smaller_micro_batch(size: int | None) -> str:
+    """The remedy in training."""
+    if size == 1:
+        return "--micro-batch-size is 1 already, so lower --seq-len or --student, or pass a ZeRO 3 --deepspeed file"
+    return f"lower --micro-batch-size, which is {size}" if size else "set --micro-batch-size"
 
 
 def keep_freed_memory() -> None:

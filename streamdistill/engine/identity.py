@@ -6,7 +6,8 @@ from typing import Any
 from streamdistill.engine.deepspeed_file import DeepSpeedFile
 from streamdistill.engine.job import Job
 from streamdistill.engine.layout import Layout
-from streamdistill.settings import READING_OPTIONS, flag
+from streamdistill.fields import flag
+from streamdistill.settings import READING_OPTIONS
 
 # Hardware and logging, and names of things that are compared by content instead. A new setting is fixed by default.
 _FREE = {"devices", "micro_batch_size", "out", "work_dir", "time_limit", "track"}

@@ -15,16 +15,17 @@ from streamdistill.engine import hardware
 from streamdistill.engine.ranks import LAUNCHER_MODULE, SIGNALS
 from streamdistill.engine.stopping import COMMAND_VARIABLE, STARTED_VARIABLE, handling_signals, is_alive
 from streamdistill.errors import RanksRefused, RunError, UserError
-from streamdistill.settings import Settings, flag
+from streamdistill.fields import flag
+from streamdistill.settings import Settings
 
 
-def rank_count(settings: Settings) -> int:
-    return settings.devices or max(len(hardware.visible_gpus()), 1)
+def rank_count(devices: int | None) -> int:
+    return devices or max(len(hardware.visible_gpus()), 1)
 
 
-def slots(settings: Settings) -> list[str]:
+def slots(devices: int | None) -> list[str]:
     """The GPU of each rank to start. The launcher shows them to the ranks, so a CPU rank's is -1: none."""
-    count, gpus = rank_count(settings), hardware.visible_gpus()
+    count, gpus = rank_count(devices), hardware.visible_gpus()
     if gpus and count > len(gpus):
         raise UserError(
             f"--devices {count} is more than the {len(gpus)} visible GPUs; for CPU ranks, set CUDA_VISIBLE_DEVICES=''"
@@ -36,7 +37,7 @@ def launch(command: str, settings: Settings, started: float = 0) -> None:
     """Run a command of ours on this machine's ranks, and wait for them."""
     # This is the process that the `deepspeed` command starts on each machine. Going to it directly keeps the GPUs
     # that the user named (--num_gpus overrides them), and reads no host file.
-    world = base64.urlsafe_b64encode(json.dumps({"localhost": slots(settings)}).encode()).decode()
+    world = base64.urlsafe_b64encode(json.dumps({"localhost": slots(settings.devices)}).encode()).decode()
     launcher = [sys.executable, "-m", LAUNCHER_MODULE, f"--world_info={world}", "--log_level=critical"]
     arguments = [*launcher, "--module", "streamdistill", command, *_as_flags(settings)]
     on_cpu = {} if hardware.visible_gpus() else {"DS_ACCELERATOR": "cpu"}

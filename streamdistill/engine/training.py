@@ -22,7 +22,7 @@ _STEPS_AHEAD = 32  # enough to hide the reading of a new window of a cache
 
 def train(settings: Settings, progress: Progress, started: float) -> Path:
     """Train as one of a launcher's ranks, as the only process, or by launching the ranks. Returns `model/`."""
-    folder, count = settings.run_folder, launch.rank_count(settings)
+    folder, count = settings.run_folder, launch.rank_count(settings.devices)
     check_tracker(settings.track)
     if launched() or count == 1:
         ranks = join()
@@ -31,7 +31,7 @@ def train(settings: Settings, progress: Progress, started: float) -> Path:
         return folder / run_folder.MODEL
 
     # Whatever can be refused is refused here, once and before any rank starts.
-    launch.slots(settings)
+    launch.slots(settings.devices)
     with run_folder.claimed_unless_finished(folder):
         setup = settle_alone(settings, count, hardware.local_device(), progress)
         run_folder.earlier_id(folder, setup.identity)
@@ -55,7 +55,9 @@ def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started
         if ranks.on_leader(lambda: run_folder.is_finished(folder)):
             progress.note(_finished(folder))
             return
-        stack.enter_context(hardware.explaining_out_of_memory(setup.layout.micro_batch_size))
+        stack.enter_context(
+            hardware.explaining_out_of_memory(hardware.smaller_micro_batch(setup.layout.micro_batch_size))
+        )
         stopper.expect_to_save(checkpoints.size(setup.job.student_parameters))
 
         if checkpoint := ranks.on_leader(lambda: checkpoints.newest_whole(folder, progress)):

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from streamdistill.markup import markdown_text
+
 _SHOWN_SETTINGS = ("steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed")
 
 
@@ -30,7 +32,9 @@ def model_card(run: Mapping[str, Any], step: int, validation: Mapping[str, Mappi
     for language, facts in languages.items():
         revision = facts["revision"]
         teacher = facts["teacher"] if revision else f"{Path(facts['teacher']).name} (a local model)"
-        lines.append(f"| {language} | {_cell(teacher)} | {revision or ''} | {facts['rows']:,} | {facts['share']:.1%} |")
+        lines.append(
+            f"| {language} | {markdown_text(teacher)} | {revision or ''} | {facts['rows']:,} | {facts['share']:.1%} |"
+        )
     lines += ["", "Settings: " + ", ".join(f"`{name}` {run['settings'][name]}" for name in _SHOWN_SETTINGS) + "."]
     if step < run["settings"]["steps"]:
         lines += ["", f"These are the weights after step {step:,} of an unfinished run."]
@@ -46,7 +50,3 @@ def model_card(run: Mapping[str, Any], step: int, validation: Mapping[str, Mappi
             for language, scores in validation.items()
         ]
     return "\n".join(lines) + "\n"
-
-
-def _cell(text: str) -> str:
-    return "".join(f"\\{character}" if character in "\\`*[]<>|" else character for character in text)

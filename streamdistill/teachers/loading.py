@@ -54,7 +54,7 @@ def locate(model: str) -> ModelSource:
     except Exception as error:  # the library and its HTTP client share no base class
         raise UserError(
             f"{model} is not a folder or in the local cache, and cannot be fetched from the Hub "
-            f"({first_line(error.__cause__ or error)[:200]}); check the connection, or give a folder as LANG=DIR"
+            f"({first_line(error.__cause__ or error)[:200]}); check the connection, or give a folder"
         ) from None
     return ModelSource(name, Path(config).parent.name)
 
@@ -74,7 +74,7 @@ def inspect(source: ModelSource) -> TeacherInfo:
         vocabulary,
         model.config.model_type,
         model.num_parameters(),
-        _max_length(model),
+        max_length(model),
     )
 
 
@@ -85,7 +85,7 @@ def weights_fingerprint(folder: Path) -> str:
 
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
-    model, report = _from_pretrained(AutoModelForMaskedLM, source, "masked LM", dtype=dtype, output_loading_info=True)
+    model, report = from_pretrained(AutoModelForMaskedLM, source, "masked LM", dtype=dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         # transformers fills what is missing with random numbers, and only warns.
         raise UserError(
@@ -95,11 +95,16 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     return model.eval().requires_grad_(False)
 
 
-def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
-    tokenizer = _from_pretrained(AutoTokenizer, source, "tokenizer")
+def load_tokenizer(source: ModelSource, **options: Any) -> Any:
+    tokenizer = from_pretrained(AutoTokenizer, source, "tokenizer", **options)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         # With no files, transformers makes up a tokenizer that reads every word as [UNK].
         raise UserError(f"{source.name} has no tokenizer files; add its tokenizer.json or vocab.txt")
+    return tokenizer
+
+
+def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
+    tokenizer = load_tokenizer(source)
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None or not isinstance(backend.model, WordPiece):
         kind = type(backend.model if backend else tokenizer).__name__
@@ -117,14 +122,14 @@ def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
     return vocabulary
 
 
-def _from_pretrained(loader: Any, source: ModelSource, what: str, **options: Any) -> Any:
+def from_pretrained(loader: Any, source: ModelSource, what: str, **options: Any) -> Any:
     try:
         return loader.from_pretrained(source.name, revision=source.revision, trust_remote_code=False, **options)
     except Exception as error:  # each file format and architecture fails in a way of its own
         raise UserError(f"cannot load a {what} from {source.name}: {first_line(error)[:300]}") from None
 
 
-def _max_length(model: PreTrainedModel) -> int | None:
+def max_length(model: PreTrainedModel) -> int | None:
     limit = getattr(model.config, "max_position_embeddings", None)
     positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(positions, "padding_idx", None)  # MPNet and its kin count positions from after this one

@@ -8,7 +8,7 @@ import pytest
 import torch.distributed as dist
 
 import streamdistill
-from streamdistill import Settings, UserError
+from streamdistill import UserError
 from streamdistill.engine import launch
 from tests.support.running import BIN, PROGRAM, column, deepspeed, finish, run, start, torchrun
 
@@ -111,9 +111,9 @@ def test_the_ranks_get_the_visible_gpus(visible, devices, expected, monkeypatch)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert launch.slots(Settings(teachers="mt", devices=devices)) == expected
+    assert launch.slots(devices) == expected
     with pytest.raises(UserError, match="--devices 4 is more than the 3 visible GPUs"):
-        launch.slots(Settings(teachers="mt", devices=4))
+        launch.slots(4)
 
 
 def test_help_imports_nothing_heavy():

@@ -21,7 +21,7 @@ from streamdistill.settings import Settings
 
 def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Prices, progress: Progress) -> Bench:
     _check(settings, given_sequences, prices)
-    devices, device = launch.rank_count(settings), hardware.local_device()
+    devices, device = launch.rank_count(settings.devices), hardware.local_device()
     settings, file = resolve(settings, devices)
     prepared = prepare(settings, progress)
     job = open_job(settings, prepared)

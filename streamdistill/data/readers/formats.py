@@ -5,9 +5,10 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -37,30 +38,46 @@ _TEXT_READERS = {"text": read_text, "jsonl": read_json_lines, "json": read_json,
 _UNSUPPORTED = {".html", ".htm", ".rtf", ".pdf", ".doc", ".docx", ".xlsx", ".arrow", ".zip", ".tar", ".tgz", ".conllu"}
 
 
+def content_suffix(path: Path) -> str:
+    """The suffix under any compression's."""
+    return (path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path).suffix.lower()
+
+
 def file_format(path: Path) -> str:
-    name = path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path
-    suffix = name.suffix.lower()
+    suffix = content_suffix(path)
     if suffix in _UNSUPPORTED:
         raise UserError(f"{path}: {suffix} files are not read; save it as text, JSON Lines, CSV or parquet")
     # The parts of a large wiki's dump are named like pages-articles1.xml-p1p41242.bz2.
     return "dump" if suffix == ".xml" or suffix.startswith(".xml-") else _FORMATS.get(suffix, "text")
 
 
-def read_file(path: Path, reading: Reading) -> Documents:
-    kind, name = file_format(path), str(path)
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
-            if kind == "parquet":  # it is compressed inside, whatever its name
-                yield from read_parquet(name, file, reading)
-                return
-            size = max(path.stat().st_size, 1)
-            stream = _DECOMPRESSORS.get(path.suffix.lower(), lambda file: file)(file)
-            if kind == "dump":
-                documents = read_dump(name, stream)
-            else:
-                text = io.TextIOWrapper(stream, encoding=reading.encoding, errors="surrogateescape")
-                documents = _TEXT_READERS[kind](name, text, reading)
-            for document in documents:
-                yield document, file.tell() / size
+            yield file
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read: {first_line(error)}") from None
+
+
+def decompressed(path: Path, file: IO[bytes]) -> IO[bytes]:
+    return _DECOMPRESSORS.get(path.suffix.lower(), lambda file: file)(file)
+
+
+def decoded(path: Path, file: IO[bytes], encoding: str) -> IO[str]:
+    return io.TextIOWrapper(decompressed(path, file), encoding=encoding, errors="surrogateescape")
+
+
+def read_file(path: Path, reading: Reading) -> Documents:
+    kind, name = file_format(path), str(path)
+    with opened(path) as file:
+        if kind == "parquet":  # it is compressed inside, whatever its name
+            yield from read_parquet(name, file, reading)
+            return
+        size = max(path.stat().st_size, 1)
+        if kind == "dump":
+            documents = read_dump(name, decompressed(path, file))
+        else:
+            documents = _TEXT_READERS[kind](name, decoded(path, file, reading.encoding), reading)
+        for document in documents:
+            yield document, file.tell() / size

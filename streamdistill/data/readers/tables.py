@@ -11,7 +11,7 @@ from streamdistill.data.readers import common
 from streamdistill.data.readers.common import Documents, Reading, as_text, find_field, lines, matching_fields
 from streamdistill.errors import UserError
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\0"
 _HEADER_LINES = 20  # a title, or Excel's "sep=;", may come first
 _BATCH_BYTES = 2**24
@@ -26,7 +26,7 @@ def read_delimited(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
     above, delimiter = _find_header(name, top, reading.text_field)
     table: Iterator[str] = chain(top[above:], source)
     if delimiter == "\t":
-        table = _with_plain_quotes_escaped(table, tabs=top[above].count("\t"))
+        table = with_plain_quotes_escaped(table, tabs=top[above].count("\t"))
     rows = csv.reader(table, delimiter=delimiter, strict=True, skipinitialspace=True)
     line = above + 1
     try:
@@ -49,7 +49,7 @@ def _find_header(name: str, top: list[str], text_field: str) -> tuple[int, str]:
     """The line that names the field, and the delimiter by which it does."""
 
     def splits(line: str) -> dict[str, list[str]]:
-        return {it: next(csv.reader([line], delimiter=it, skipinitialspace=True), []) for it in _DELIMITERS}
+        return {it: next(csv.reader([line], delimiter=it, skipinitialspace=True), []) for it in DELIMITERS}
 
     def width(cells: list[str]) -> int:
         return sum(bool(cell.strip()) for cell in cells)
@@ -74,7 +74,7 @@ def _find_header(name: str, top: list[str], text_field: str) -> tuple[int, str]:
     )
 
 
-def _with_plain_quotes_escaped(table: Iterator[str], tabs: int) -> Iterator[str]:
+def with_plain_quotes_escaped(table: Iterator[str], tabs: int) -> Iterator[str]:
     """Spreadsheets quote a TSV's cells, and most other programs do not. A row of invalid quoting has none."""
     for line, following in pairwise(chain(table, ["\t" * tabs])):
         if '"' in line and line.count("\t") == tabs:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from streamdistill.errors import UserError
-from streamdistill.settings import Settings, flag
+from streamdistill.fields import flag
+from streamdistill.settings import Settings
 from streamdistill.teachers import loading
 from streamdistill.teachers.cache.manifest import TOKENIZER, Manifest, StoredFile, cached_languages
 

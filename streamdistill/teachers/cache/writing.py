@@ -12,8 +12,9 @@ from streamdistill.data.masking import MaskedRows
 from streamdistill.data.prefetch import ahead
 from streamdistill.data.shuffle import BLOCK_ROWS
 from streamdistill.errors import UserError
+from streamdistill.fields import flag
 from streamdistill.files import staged, write_json
-from streamdistill.settings import Settings, flag
+from streamdistill.settings import Settings
 from streamdistill.teachers.cache import shards
 from streamdistill.teachers.cache.manifest import (
     MANIFEST,

@@ -1,0 +1,89 @@
+"""The models under test: finding them, and loading them with a new task head."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModel, PreTrainedModel
+
+from streamdistill.errors import UserError
+from streamdistill.files import file_digest
+from streamdistill.teachers import loading
+from streamdistill.teachers.loading import ModelSource
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    source: ModelSource
+    fingerprint: str
+    parameters: int
+    max_length: int | None
+
+
+@dataclass(frozen=True)
+class Encoder:
+    tokenizer: Any
+    max_length: int
+
+    def in_windows(self, *texts: Any, truncation: bool | str = True, **options: Any) -> Any:
+        """Whatever is past the length limit goes on in a further window."""
+        return self.tokenizer(
+            *texts,
+            truncation=truncation,
+            max_length=self.max_length,
+            return_overflowing_tokens=True,
+            return_offsets_mapping=True,
+            **options,
+        )
+
+    def shortened(self, text: str, tokens: int) -> str:
+        spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        return text if len(spans) <= tokens else self.shortened(text[: min(spans[tokens][0], len(text) - 1)], tokens)
+
+
+def check_model(given: str, fills_masks: bool) -> CheckedModel:
+    """Download it if need be, and refuse one that would be fine-tuned from random weights."""
+    folder = Path(given).expanduser()
+    if (folder / "run.json").is_file():
+        if not (folder / "model").is_dir():
+            raise UserError(f"{given} is an unfinished run; `streamdistill export` writes its newest checkpoint")
+        given = str(folder / "model")
+    source = loading.locate(given)
+    if not getattr(loading.load_tokenizer(source), "is_fast", False):
+        raise UserError(f"{given} has no fast tokenizer, which is needed to tell words from subwords")
+    if fills_masks:
+        model = loading.load_model(source, torch.float32)
+    else:
+        model, report = loading.from_pretrained(AutoModel, source, "model", output_loading_info=True)
+        if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+            raise UserError(
+                f"{given} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
+            )
+    files = [] if source.revision else sorted(filter(Path.is_file, Path(source.name).iterdir()))
+    digests = [file_digest(file)[:16] for file in files if file.suffix != ".md"]  # a model card changes no score
+    fingerprint = source.revision or "+".join(digests)
+    return CheckedModel(source, fingerprint, model.num_parameters(), loading.max_length(model))
+
+
+def load_encoder(model: CheckedModel, max_length: int, split_words: bool = False) -> Encoder:
+    """A literal "[SEP]" in a text stays text. Byte-level tokenizers must be told that each given word starts one."""
+    options = {"add_prefix_space": True} if split_words else {}
+    tokenizer = loading.load_tokenizer(model.source, split_special_tokens=True, truncation_side="right", **options)
+    if tokenizer.pad_token_id is None:
+        raise UserError(f"{model.source.name} has no padding token; name one in tokenizer_config.json")
+    return Encoder(tokenizer, min(max_length, model.max_length or max_length))
+
+
+def load_with_head(source: ModelSource, head: Any, options: dict[str, Any], dropout: float | None) -> PreTrainedModel:
+    model = loading.from_pretrained(head, source, "model", dtype=torch.float32, ignore_mismatched_sizes=True, **options)
+    body = set(model.base_model.modules())
+    for module in (module for module in model.modules() if module not in body):
+        if isinstance(module, torch.nn.Dropout) and dropout is not None:
+            module.p = dropout  # each architecture's config has another name for it, or none
+        if isinstance(module, torch.nn.Linear) and module.out_features == options["num_labels"]:
+            # A fine-tuned model's own last layer would be loaded if it fits, though its labels are others.
+            torch.nn.init.normal_(module.weight, std=getattr(model.config, "initializer_range", 0.02))
+            if module.bias is not None:
+                torch.nn.init.zeros_(module.bias)
+    return model

@@ -1,0 +1,41 @@
+"""The examples of the tasks, whichever file they came from. `gold` has the form of a prediction."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Tagged:
+    words: list[str]
+    gold: list[str]  # a tag for each word; spans are in IOB2
+
+
+@dataclass(frozen=True)
+class Labelled:
+    texts: list[str]  # one, or a pair
+    gold: str | list[str]  # the label, or a multilabel task's labels
+
+
+@dataclass(frozen=True)
+class Question:
+    question: str
+    context: str
+    gold: list[str]  # the accepted answers; none if the context holds no answer
+    start: int | None  # of the first answer, in characters
+
+
+@dataclass(frozen=True)
+class Cloze:
+    text: str
+    spans: list[tuple[int, int]]  # the characters of each hidden word
+    gold: list[str]
+
+
+Examples = list[Any]  # all of one of these kinds
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Examples
+    validation: Examples
+    tests: dict[str, Examples]

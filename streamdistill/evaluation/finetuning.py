@@ -1,0 +1,134 @@
+"""One fine-tuning with transformers' Trainer. The best epoch's weights stay in memory, so nothing is written."""
+
+import tempfile
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from streamdistill.engine.hardware import DTYPES
+from streamdistill.errors import RunError
+from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.examples import Examples
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.scores import Scores, score
+from streamdistill.evaluation.windows import Window, padded, passes
+
+
+class Task(Protocol):
+    head: Any  # one of transformers' AutoModelFor… classes
+    head_options: dict[str, Any]
+
+    def encode(self, encoder: Encoder, examples: Examples) -> list[Window]: ...
+
+    def decode(self, examples: Examples, windows: list[Window], logits: list[Tensor]) -> list[Any]: ...
+
+
+class Predictor:
+    def __init__(self, task: Task, encoder: Encoder, examples: Examples, precision: str) -> None:
+        self.examples, self._task, self._precision = examples, task, precision
+        self._windows, self._pad_id = task.encode(encoder, examples), encoder.tokenizer.pad_token_id
+
+    @torch.no_grad()
+    def __call__(self, model: PreTrainedModel) -> list[Any]:
+        device, windows = model.eval().device, self._windows
+        logits: dict[int, Tensor] = {}
+        with torch.autocast(device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
+            for numbers in passes(windows, device):
+                output = model(**padded([windows[number] for number in numbers], self._pad_id, device))
+                scores = output.get("logits")
+                scores = torch.stack([output.start_logits, output.end_logits], dim=-1) if scores is None else scores
+                if not scores.isfinite().all():
+                    raise RunError("the model's answers are not finite; lower --lr, or use --precision fp32")
+                logits |= zip(numbers, scores.float().cpu(), strict=True)
+        return self._task.decode(self.examples, windows, [logits[number] for number in range(len(windows))])
+
+
+def fine_tune(
+    model: PreTrainedModel,
+    train: list[Window],
+    validation: Predictor,
+    pad_id: int,
+    settings: TaskSettings,
+    seed: int,
+    on_epoch: Callable[[int, Scores], None],
+) -> tuple[int, list[Scores]]:
+    """Leave the best epoch's weights in `model`. Returns that epoch, from 1, and every epoch's validation scores."""
+    keeper = _BestEpoch(model, validation, settings, on_epoch)
+    with tempfile.TemporaryDirectory(prefix="streamdistill-") as unused:
+        arguments = TrainingArguments(
+            output_dir=unused,
+            num_train_epochs=settings.epochs,
+            per_device_train_batch_size=settings.batch_size,
+            learning_rate=settings.lr,
+            seed=seed,
+            bf16=settings.precision == "bf16",
+            fp16=settings.precision == "fp16",
+            use_cpu=not torch.cuda.is_available(),
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            remove_unused_columns=False,
+            dataloader_pin_memory=False,
+        )
+        trainer = _TrainerInPasses(
+            model,
+            arguments,
+            train_dataset=[{"number": number} for number in range(len(train))],
+            data_collator=lambda rows: {"numbers": [row["number"] for row in rows]},
+            callbacks=[keeper],
+        )
+        trainer.windows, trainer.pad_id = train, pad_id
+        trainer.remove_callback(PrinterCallback)
+
+        trainer.train()
+    trainer.accelerator.free_memory()
+    model.load_state_dict(keeper.weights)
+    return keeper.best + 1, keeper.history
+
+
+class _TrainerInPasses(Trainer):  # type: ignore[misc]
+    """The gradient of the whole batch, summed over passes of like length: less padding, and bounded memory."""
+
+    windows: list[Window]
+    pad_id: int
+
+    def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
+        batch, device = [self.windows[number] for number in inputs["numbers"]], self.args.device
+        total, losses = sum(window.weight for window in batch), []
+        model.train()
+        for numbers in passes(batch, device):
+            windows = [batch[number] for number in numbers]
+            loss = model(**padded(windows, self.pad_id, device, targets=True)).loss
+            loss = loss * (sum(window.weight for window in windows) / total)
+            self.accelerator.backward(loss)
+            losses.append(loss.detach())
+        return torch.stack(losses).sum()
+
+
+class _BestEpoch(TrainerCallback):  # type: ignore[misc]
+    """By the task's first metric. The others break ties, which a small validation set has many of."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        validation: Predictor,
+        settings: TaskSettings,
+        on_epoch: Callable[[int, Scores], None],
+    ) -> None:
+        self._model, self._validation, self._settings, self._on_epoch = model, validation, settings, on_epoch
+        self.history: list[Scores] = []
+        self.best = 0
+        self.weights: dict[str, Tensor] = {}
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        scores = score(self._settings.task, self._validation.examples, self._validation(self._model))
+        if not self.history or [*scores.values()] > [*self.history[self.best].values()]:
+            self.best = len(self.history)
+            self.weights = {name: tensor.to("cpu", copy=True) for name, tensor in self._model.state_dict().items()}
+        self.history.append(scores)
+        self._on_epoch(len(self.history), scores)
+        control.should_training_stop |= len(self.history) - 1 - self.best >= self._settings.patience

@@ -1,0 +1,32 @@
+"""`--predictions`: every test example with a model's answer, as JSON Lines."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from streamdistill.evaluation.trials import Outcome, Trial
+from streamdistill.files import write_output
+
+
+def save_predictions(folder: Path, trials: Iterable[Trial], done: Mapping[str, Outcome]) -> None:
+    """In `MODEL/DATA/TEST.seed-N.jsonl`."""
+    for trial in trials:
+        settings = trial.data.settings
+        for (test, examples), found in zip(
+            trial.data.tests(trial.seed).items(), done[trial.key].predictions, strict=True
+        ):
+            lines = []
+            for example, prediction in zip(examples, found, strict=True):
+                answer = {"predicted": prediction}
+                if settings.task in ("pos", "ner"):
+                    answer = {"predicted": [tags[0] for tags in prediction], "predicted_subwords": prediction}
+                lines.append(json.dumps(vars(example) | answer, ensure_ascii=False) + "\n")
+            model, data, name = map(_file_name, (trial.model_name, settings.title, test))
+            write_output(folder / model / data / f"{name}.seed-{trial.seed}.jsonl", "".join(lines))
+
+
+def _file_name(name: str) -> str:
+    """One path component, and another for every name."""
+    escaped = "".join(it if it.isalnum() else quote(it, safe=" +=@") for it in name)
+    return "%2E" + escaped[1:] if escaped.startswith(".") else escaped

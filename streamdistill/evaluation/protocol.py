@@ -1,0 +1,162 @@
+"""The settings of an evaluation, with the thesis's protocol as their defaults. Each field is also a flag."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from streamdistill.errors import UserError
+from streamdistill.fields import Checked, Encoding, flag, listed, option, read_toml
+from streamdistill.settings import WORK_DIR_DEFAULT, Precision, resolve_work_dir
+
+TaskName = Literal["pos", "ner", "classify", "multilabel", "pair", "qa", "mlm"]
+
+# The thesis has no pair or qa task. Theirs are among the values that BERT's authors fine-tuned with.
+_BY_TASK: dict[str, dict[str, Any]] = {
+    "pos": {"batch_size": 128, "dropout": 0.3, "lr": 2e-5},
+    "ner": {"batch_size": 64, "dropout": 0.2, "lr": 2e-5},
+    "classify": {"batch_size": 32, "dropout": 0.5, "lr": 2e-5},
+    "multilabel": {"batch_size": 32, "dropout": 0.5, "lr": 4e-5},
+    "pair": {"batch_size": 32, "dropout": 0.1, "lr": 2e-5},
+    "qa": {"batch_size": 32, "lr": 3e-5},
+    "mlm": {"max_eval": 500},
+}
+_FINE_TUNING = {"epochs", "patience", "lr", "batch_size", "dropout", "max_train"}
+_TASKS = "pos|ner|classify|multilabel|pair|qa|mlm"
+
+
+class TaskSettings(Checked):
+    """One task on one data set."""
+
+    task: TaskName = option(..., "TASK", f"{_TASKS.replace('|', ', ')}.")
+    data: str = option(..., "DIR|hf:NAME", "A folder or glob of split files, or hf:NAME[:CONFIG]. For mlm, a corpus.")
+    name: str | None = option(None, "NAME", "The data's name in tables.", "its folder's")
+    test_data: dict[str, str] = option({}, "[NAME=]PATH", "Also test on this, such as another language's. Repeats.")
+    text_column: str | None = option(None, "NAME|N", "The column of the text or the words, by name or from 1.")
+    pair_column: str | None = option(None, "NAME|N", "The column of a pair's second text.")
+    label_column: str | None = option(None, "NAME|N", "The column of the labels. For multilabel, also A,B,C of 0/1.")
+    encoding: Encoding = option("utf-8", "NAME", "The encoding of the files.")
+
+    seeds: tuple[int, ...] = option(
+        (1, 2, 3, 4, 5), "N,…", "Each is one fine-tuning, or one choice of words.", "1,2,3,4,5"
+    )
+    epochs: int = option(200, "N", "The most epochs. The rate falls to 0 over them.", ge=1)
+    patience: int = option(20, "N", "Stop after this many epochs without a better validation score.", ge=1)
+    lr: float | None = option(None, "X", "Learning rate.", "the task's", gt=0)
+    batch_size: int | None = option(None, "N", "Examples in a step.", "the task's", ge=1)
+    dropout: float | None = option(None, "X", "Dropout before the task head.", "the task's", ge=0, lt=1)
+    max_train: int | None = option(None, "N", "Train on a fixed sample of this many examples.", ge=1)
+    max_eval: int | None = option(None, "N", "Validate and test on fixed samples of this many.", "all; mlm 500", ge=1)
+    max_length: int = option(512, "N", "Tokens that a model reads at once, if it can read that many.", ge=8)
+    precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "Of the matrix products.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _task_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        given = {name: value for name, value in values.items() if value is not None}
+        return _BY_TASK.get(str(given.get("task")), {}) | given
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _split_seeds(cls, value: Any) -> list[str]:
+        seeds = [seed.strip() for entry in listed(value) for seed in entry.split(",")]
+        if not seeds or not all(seed.isdecimal() and int(seed) < 2**32 for seed in seeds):
+            raise ValueError(f"expected whole numbers below 2^32, as in 1,2,3, got {value!r}")
+        if len({int(seed) for seed in seeds}) < len(seeds):
+            raise ValueError("a seed is named twice")
+        return seeds
+
+    @field_validator("data", "text_column", "pair_column", "label_column", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> str:
+        return ",".join(listed(value))
+
+    @field_validator("test_data", mode="before")
+    @classmethod
+    def _name_tests(cls, value: Any) -> dict[str, str]:
+        return _named(value, data_name)
+
+    @property
+    def title(self) -> str:
+        return self.name or data_name(self.data)
+
+    def protocol(self) -> dict[str, Any]:
+        """What a score depends on, beside the model, the examples and the seed."""
+        return self.model_dump(
+            include={"task", "max_length", "max_eval", "precision"} | (set() if self.task == "mlm" else _FINE_TUNING)
+        )
+
+
+class Suite(Checked):
+    """Every model on every task."""
+
+    model: dict[str, str] = option(..., "[NAME=]MODEL", "A Hub id, a model's folder or a run folder. Repeats.")
+    reference: str | None = option(None, "MODEL", "Give each score also as a share of this model's.")
+    devices: int | None = option(None, "N", "Fine-tunings at a time, also on CPU.", "one for each GPU, or 1", ge=1)
+    work_dir: Path | None = option(None, "DIR", "Where finished seeds are kept.", WORK_DIR_DEFAULT)
+    tasks: tuple[TaskSettings, ...]
+
+    @classmethod
+    def load(cls, suite: Path | str | None = None, **flags: Any) -> Self:
+        """A suite file's top-level keys hold for all of its `[[tasks]]`. Flags win over both."""
+        values = read_toml(Path(suite), "--suite") if suite else {}
+        if "models" in values:
+            values["model"] = values.pop("models")
+        tables = values.pop("tasks", [{}])
+        if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+            raise UserError(f"--suite {suite}: write each task as a [[tasks]] table, with its task and data")
+        own = {name: value for name, value in (values | flags).items() if name in cls.model_fields}
+        shared, forced = ({name: it[name] for name in it.keys() - own.keys()} for it in (values, flags))
+        tasks = [
+            TaskSettings(**shared | {key.replace("-", "_"): value for key, value in table.items()} | forced)
+            for table in tables
+        ]
+        return cls(**own, tasks=tasks)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _name_models(cls, value: Any) -> dict[str, str]:
+        if not (models := _named(value, str)):
+            raise ValueError("name at least one model")
+        return models
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        if self.reference and not self.reference_name:
+            raise ValueError(f"{flag('reference')} {self.reference} is none of the models ({', '.join(self.model)})")
+        titles = [task.title for task in self.tasks]
+        for title in (title for title in titles if titles.count(title) > 1):
+            raise ValueError(f"two tasks are called '{title}'; give each a name")
+        for task in (task for task in self.tasks if task.title in task.test_data):
+            raise ValueError(f"--test-data is called '{task.title}', as --data is; name it, as in NAME=PATH")
+        return self
+
+    @property
+    def reference_name(self) -> str | None:
+        return next((name for name, model in self.model.items() if self.reference in (name, model)), None)
+
+    @property
+    def work_folder(self) -> Path:
+        return resolve_work_dir(self.work_dir)
+
+
+def data_name(source: str) -> str:
+    if source.startswith("hf:"):
+        return source.removeprefix("hf:").rpartition("/")[2]
+    path = Path(source).expanduser()
+    return (path.parent if "*" in path.name else path).resolve().name
+
+
+def _named(value: Any, default_name: Any) -> dict[str, str]:
+    """A table, or `[NAME=]VALUE` entries. A path that exists is no such pair, whatever it holds: `runs/lr=1e-4`."""
+    if isinstance(value, dict):
+        return {str(name): str(item) for name, item in value.items()}
+    table: dict[str, str] = {}
+    for entry in listed(value):
+        name, _, item = entry.partition("=")
+        if not item or Path(entry).expanduser().exists():
+            name, item = default_name(entry), entry
+        if name in table:
+            raise ValueError(f"two are called '{name}'; name each, as in NAME={item}")
+        table[name] = item
+    return table

@@ -1,0 +1,1 @@
+"""Task data in the forms that it is published in."""

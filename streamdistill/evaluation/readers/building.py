@@ -1,0 +1,133 @@
+"""From a table's cells to checked examples."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from streamdistill.data.readers.common import as_text
+from streamdistill.errors import UserError
+from streamdistill.evaluation.examples import Labelled, Question, Tagged
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.readers.columns import SPAN_TAG, tagging_columns
+from streamdistill.evaluation.readers.table import Table
+
+_LANGUAGE_PREFIX = re.compile(r"[a-z][a-z-]+:")
+_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
+
+
+def tagged(table: Table, settings: TaskSettings) -> Iterator[Tagged]:
+    word_column, tag_column = tagging_columns(table, settings)
+    rows = list(zip(table.places, table.columns[word_column], table.columns[tag_column], strict=True))
+    for place, words, tags in rows:
+        if not (isinstance(words, list) and isinstance(tags, list) and len(words) == len(tags)):
+            raise UserError(f'{place}: "{word_column}" and "{tag_column}" must be lists of one length')
+    all_tags = {_label(tag) for *_, tags in rows for tag in tags}
+    if all_tags <= {"_", ""}:
+        raise UserError(f'{table.name} has no tags in "{tag_column}"; name their column with --label-column')
+    if settings.task == "ner" and not any(tag == "O" or SPAN_TAG.fullmatch(tag) for tag in all_tags):
+        raise UserError(
+            f"{table.name}: column {table.describe([tag_column])} has no tags like O and B-PER; "
+            "give the tags by name, or choose another column with --label-column"
+        )
+    prefix = _shared_prefix([str(word) for _, words, _ in rows for word in words])
+    for place, words, tags in rows:
+        if words:
+            gold = [_required(place, tag) for tag in tags]
+            words = [_text(place, word).removeprefix(prefix) for word in words]
+            yield Tagged(words, as_iob2(gold) if settings.task == "ner" else gold)
+
+
+def as_iob2(tags: list[str]) -> list[str]:
+    """From IOB1, IOB2, BIOES, BILOU or bare types."""
+    converted, open_type = [], None
+    for tag in tags:
+        edge, kind = match.groups() if (match := SPAN_TAG.fullmatch(tag)) else ("I", tag)
+        converted.append("O" if tag == "O" else f"I-{kind}" if edge in "IEL" and kind == open_type else f"B-{kind}")
+        open_type = kind if edge in "BI" else None
+    return converted
+
+
+def labelled(table: Table, settings: TaskSettings, columns: list[str]) -> Iterator[Labelled]:
+    count = 2 if settings.task == "pair" else 1
+    text_columns, label_columns = columns[:count], columns[count:]
+    cells = table.columns[label_columns[0]]
+    golds: list[Any]
+    if settings.task != "multilabel":
+        golds = [_required(place, cell) for place, cell in zip(table.places, cells, strict=True)]
+    elif len(label_columns) > 1:
+        golds = [
+            sorted(name for name in label_columns if _is_set(place, table.columns[name][row]))
+            for row, place in enumerate(table.places)
+        ]
+    else:
+        golds = _label_sets([_label_list(cell) for cell in cells])
+    for row, (place, gold) in enumerate(zip(table.places, golds, strict=True)):
+        yield Labelled([_text(place, table.columns[name][row]).strip() for name in text_columns], gold)
+
+
+def questions(table: Table) -> Iterator[Question]:
+    if missing := [name for name in ("question", "context", "answers") if name not in table.columns]:
+        raise UserError(f'{table.name} has no "{missing[0]}"; --task qa reads SQuAD\'s JSON, or its flat records')
+    for row, place in enumerate(table.places):
+        question, context, answers = (table.columns[name][row] for name in ("question", "context", "answers"))
+        try:
+            if isinstance(answers, dict):
+                answers = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
+            texts = [_text(place, answer["text"]).strip() for answer in answers]
+            near = int(answers[0].get("answer_start") or 0) if texts else 0
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f'{place}: "answers" must give each one\'s "text" and "answer_start"') from None
+        context = _text(place, context)
+        # Offsets drift when a file is edited, or its characters are composed. The nearest occurrence is the one meant.
+        starts = [it.start() for it in re.finditer(f"(?={re.escape(texts[0])})", context)] if any(texts) else []
+        if any(texts) and not starts:
+            raise UserError(f"{place}: the answer {texts[0][:60]!r} is not in its context; mend or remove the question")
+        start = min(starts, key=lambda start: abs(start - near), default=None)
+        yield Question(_text(place, question).strip(), context, list(filter(None, texts)), start)
+
+
+def _shared_prefix(words: list[str]) -> str:
+    """WikiANN writes the language before every word."""
+    match = _LANGUAGE_PREFIX.match(words[0])
+    return match[0] if match and all(word.startswith(match[0]) for word in words) else ""
+
+
+def _text(place: str, value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise UserError(f"{place} has a {type(value).__name__} where text should be; pass --text-column")
+    return unicodedata.normalize("NFC", as_text(place, "", None if value is None else str(value)))
+
+
+def _label(value: Any) -> str:
+    """A data frame with one gap saves 1 as 1.0."""
+    text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
+    return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def _required(place: str, value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise UserError(f"{place} has several labels where one should be; use --task multilabel, or --label-column")
+    if not (label := _label(value)):
+        raise UserError(f"{place} has no label; add it or remove the row, or pass --label-column")
+    return label
+
+
+def _label_list(cell: Any) -> list[str]:
+    """From a list, or from `a,b`, `a|b`, `3 7` or `['a', 'b']`."""
+    if not isinstance(cell, list):
+        text = _label(cell).strip("[]")
+        cell = [part.strip(" '\"") for part in re.split("[,; |]" if re.fullmatch(r"[\d ]+", text) else "[,;|]", text)]
+    return list(filter(None, map(_label, cell)))
+
+
+def _label_sets(lists: list[list[str]]) -> list[list[str]]:
+    if len({len(labels) for labels in lists}) == 1 and len(lists[0]) > 1 and set().union(*lists) <= {"0", "1"}:
+        lists = [[str(at) for at, flag in enumerate(flags) if flag == "1"] for flags in lists]  # one flag a label
+    return [sorted(set(labels)) for labels in lists]
+
+
+def _is_set(place: str, cell: Any) -> bool:
+    if (value := _label(cell).lower()) not in _YES | _NO:
+        raise UserError(f"{place} has {value!r} in a label's column, where 0 or 1 should be")
+    return value in _YES

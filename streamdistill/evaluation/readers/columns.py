@@ -1,0 +1,94 @@
+"""Which of a table's columns hold the text and the labels: by flag, else by name, else by content."""
+
+import re
+from collections.abc import Sequence
+
+from streamdistill.errors import UserError
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.readers.table import Table
+
+WORD_NAMES = ("tokens", "words", "form", "token", "word")
+_TAG_NAMES = {"pos": ("upos", "pos_tags", "pos"), "ner": ("ner_tags", "ner")}
+_CLASS_NAMES = ("label", "labels", "gold_label", "category", "class", "sentiment", "topic", "tags", "tag", "target")
+LABEL_NAMES = (*_TAG_NAMES["pos"], *_TAG_NAMES["ner"], *_CLASS_NAMES)
+_TEXT_NAMES = ("text", "sentence")
+_PAIR_NAMES = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("sentence_a", "sentence_b"), ("text1", "text2"))
+KNOWN_NAMES = {*LABEL_NAMES, *_TEXT_NAMES, *(name for pair in _PAIR_NAMES for name in pair), "id"}
+
+SPAN_TAG = re.compile(r"([BIESLU])[-_](.+)")
+_FRACTION = re.compile(r"-?\d*[.]\d*[1-9]\d*")
+
+
+def tagging_columns(table: Table, settings: TaskSettings) -> tuple[str, str]:
+    """The words and the tags."""
+    lists = [name for name, cells in table.columns.items() if all(isinstance(cell, list) for cell in cells)]
+    values = {name: {str(value) for cell in table.columns[name] for value in cell} for name in lists}
+    filled = [name for name in lists if not all(value.isdecimal() or value in "_-" for value in values[name])]
+    tags = table.named(settings.label_column, "label_column") if settings.label_column else None
+    words = _chosen(table, settings.text_column, "text_column", WORD_NAMES)
+    if words is None:
+        words = table.sole([name for name in filled if name != tags][:1], "lists of words", "text_column")
+    if tags := tags or _chosen(table, None, "label_column", (*_TAG_NAMES[settings.task], *_CLASS_NAMES)):
+        return words, tags
+    others = [name for name in filled if name != words]
+    spans = [name for name in others if all(it == "O" or SPAN_TAG.fullmatch(it) for it in values[name])]
+    if settings.task == "pos":
+        return words, table.sole([name for name in others if name not in spans], "part-of-speech tags", "label_column")
+    # Beside the entities, CoNLL-2003 has phrase chunks.
+    entities = [name for name in spans if not values[name] & {"B-NP", "I-NP"}] or spans
+    return words, table.sole(entities or [it for it in others if "O" in values[it]], "entity tags", "label_column")
+
+
+def labelling_columns(table: Table, settings: TaskSettings) -> list[str]:
+    """The text or the pair's two, then the labels."""
+    named = settings.label_column.split(",") if settings.label_column else []
+    if len(named) > 1 and settings.task != "multilabel":
+        raise UserError(f"--label-column names {len(named)} columns, and --task {settings.task} has one label")
+    labels = [table.named(name.strip(), "label_column") for name in named]
+    texts = _text_columns(table, settings, taken=labels)
+    if not labels:
+        others = [name for name in table.columns if name not in texts]
+        known = [name for name in others if name.lower() in _CLASS_NAMES]
+        exact = [name for name in known if name.lower() in ("label", "labels")]
+        found = exact or known or [name for name in others if _like_labels(table.columns[name])]
+        labels = [table.sole(found, "the labels", "label_column")]
+    return [*texts, *labels]
+
+
+def _text_columns(table: Table, settings: TaskSettings, taken: list[str]) -> list[str]:
+    prose = [name for name, cells in table.columns.items() if name not in taken and _like_text(cells)]
+    if settings.task != "pair":
+        text = _chosen(table, settings.text_column, "text_column", _TEXT_NAMES)
+        return [text or table.sole(prose, "the text", "text_column")]
+    first = _chosen(table, settings.text_column, "text_column", [pair[0] for pair in _PAIR_NAMES])
+    second = _chosen(table, settings.pair_column, "pair_column", [pair[1] for pair in _PAIR_NAMES])
+    prose = [name for name in prose if name not in (first, second)]
+    first = first or table.sole(prose[:1] if len(prose) == 2 and not second else prose, "the first text", "text_column")
+    return [first, second or table.sole([name for name in prose if name != first], "the second text", "pair_column")]
+
+
+def _chosen(table: Table, wanted: str | None, setting: str, usual: Sequence[str]) -> str | None:
+    if wanted:
+        return table.named(wanted, setting)
+    by_lower_name = {name.strip().lower(): name for name in table.columns}
+    return next((by_lower_name[name] for name in usual if name in by_lower_name), None)
+
+
+def _like_text(cells: list[object]) -> bool:
+    """Several words each, or a long string in a script without spaces; and hardly ever the same twice."""
+    wordy = [
+        it for it in cells if isinstance(it, str) and (" " in it or not it.isascii()) and re.search(r"[^\W\d]", it)
+    ]
+    return 2 * len(wordy) > len(cells) and 4 * len(set(wordy)) > len(cells) and not _like_label_lists(wordy)
+
+
+def _like_label_lists(cells: list[str]) -> bool:
+    parts = [part.strip() for cell in cells for part in re.split("[,;|]", cell)]
+    return 2 * len(set(parts)) <= len(parts) and 10 * len(set(" ".join(parts).split())) <= len(parts) + 40
+
+
+def _like_labels(cells: list[object]) -> bool:
+    """Values that recur, unlike ids, and are no measurements."""
+    values = [part.strip() for cell in cells for part in re.split("[,;|]", str(cell))]
+    distinct = set(values) - {"", "None"}
+    return 1 < len(distinct) <= max(len(values) // 2, 2) and not any(map(_FRACTION.fullmatch, distinct))

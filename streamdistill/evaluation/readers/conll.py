@@ -1,0 +1,73 @@
+"""A word on each line and a blank line after each sentence: CoNLL-U, and CoNLL columns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+import conllu
+from conllu.exceptions import ParseException
+from conllu.parser import DEFAULT_FIELDS
+
+from streamdistill.errors import UserError, first_line
+from streamdistill.evaluation.readers.columns import LABEL_NAMES, WORD_NAMES
+from streamdistill.evaluation.readers.table import Table
+
+Block = list[tuple[int, str]]  # numbered lines
+
+_COMMENT = re.compile(r"#(?:[^\t]*|\s*\w+ =.*)")
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+
+
+def read_columns(name: str, lines: list[str]) -> Table:
+    """A row for each sentence, with a list in each cell."""
+    numbered = [(number, line.strip(" \t\n")) for number, line in enumerate(lines, 1)]
+    numbered = [(number, "" if line.startswith("-DOCSTART-") else line) for number, line in numbered]
+    plain = [line for _, line in numbered if line and not line.startswith("#")]
+    if not plain:
+        raise UserError(f"{name} holds no words")
+    separator = "\t+| *\t *" if 2 * sum("\t" in line for line in plain) > len(plain) else "[ \t]+"
+    rows = [re.split(separator, line) for line in plain]
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    numbered_words = all(_CONLLU_ID.fullmatch(cells[0]) for cells in rows[1:])
+    blocks = [list(block) for filled, block in groupby(numbered, key=lambda line: bool(line[1])) if filled]
+    if width == len(DEFAULT_FIELDS) and numbered_words:
+        sentences, header = [_conllu_words(name, block) for block in blocks], list(DEFAULT_FIELDS)
+    else:
+        sentences = [list(_cells(name, block, separator, width, numbered_words)) for block in blocks]
+        header, first = [str(number + 1) for number in range(width)], next(filter(None, sentences))
+        names = {cell.lower() for cell in first[0]}
+        if names & set(WORD_NAMES) and names & set(LABEL_NAMES):
+            header = first.pop(0)
+    kept = [(block[0][0], words) for block, words in zip(blocks, sentences, strict=True) if words]
+    columns = {field: [[word[at] for word in words] for _, words in kept] for at, field in enumerate(header)}
+    return Table(name, columns, [f"{name}, the sentence at line {line}" for line, _ in kept])
+
+
+def _conllu_words(name: str, block: Block) -> list[list[str]]:
+    """The syntactic words, which carry the tags: no multiword token and no empty node."""
+    as_text = {field: lambda cells, at: cells[at] for field in DEFAULT_FIELDS[1:]}
+    try:
+        sentence = conllu.parse_token_and_metadata("\n".join(line for _, line in block), field_parsers=as_text)
+        return [[str(word[field]) for field in DEFAULT_FIELDS] for word in sentence if isinstance(word["id"], int)]
+    except (KeyError, ParseException) as error:
+        reason = "a line has under 10 columns" if isinstance(error, KeyError) else first_line(error)
+        raise UserError(f"{name}, the sentence at line {block[0][0]} is not CoNLL-U: {reason}") from None
+
+
+def _cells(name: str, block: Block, separator: str, width: int, numbered_words: bool) -> Iterator[list[str]]:
+    for number, line in block:
+        cells = [cell.strip(" ") for cell in re.split(separator, line)]
+        # Without numbers before the words, "# O" and "#Malta B-LOC" are words, and "# id = 7" is not.
+        if line.startswith("#") and (numbered_words or (_COMMENT.fullmatch(line) and _is_remark(cells, width))):
+            continue
+        if len(cells) != width or width < 2:
+            raise UserError(
+                f"{name}, line {number} has {len(cells)} column(s), not {max(width, 2)}; "
+                "expected a word and its tags, between tabs or spaces"
+            )
+        yield cells
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    return len(cells) != width or "=" in cells[1:3] or cells[1] in ("newdoc", "newpar")

@@ -1,0 +1,87 @@
+"""CSV and TSV, with or without a header."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from streamdistill.data.readers.common import MAX_DOCUMENT
+from streamdistill.data.readers.tables import DELIMITERS, with_plain_quotes_escaped
+from streamdistill.errors import UserError
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.readers.columns import KNOWN_NAMES
+from streamdistill.evaluation.readers.table import Table
+
+_SAMPLE_LINES = 200
+_TITLE_ROWS = 5
+_NUMBERS = re.compile(r"[-+]?[\d.,; |]+")
+
+
+def read_delimited(name: str, lines: list[str], settings: TaskSettings) -> Table:
+    csv.field_size_limit(MAX_DOCUMENT)
+    lines = ["\n" if number == 0 and line.lower().startswith("sep=") else line for number, line in enumerate(lines)]
+    delimiter, width = _find_delimiter(name, lines[:_SAMPLE_LINES])
+    rows = list(_rows(name, lines, delimiter, width))
+    top = _find_header([cells for _, cells in rows], settings)
+    header = [] if top is None else rows[top][1]
+    rows = [row for row in rows[0 if top is None else top + 1 :] if row[1] != header]
+    width = len(header) or width
+    for line, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            raise UserError(
+                f"{name}, line {line} has {len(cells)} cells where the table has {width}; "
+                "quote any cell with a delimiter, quote or line break"
+            )
+    columns: dict[str, list[str]] = {}
+    for at in range(width):
+        field = header[at] if header and header[at] else str(at + 1)
+        if field in columns:
+            raise UserError(f'{name} has two columns called "{field}"; rename one')
+        columns[field] = [cells[at] for _, cells in rows]
+    return Table(name, columns, [f"{name}, line {line}" for line, _ in rows])
+
+
+def _find_delimiter(name: str, sample: list[str]) -> tuple[str, int]:
+    """The one that cuts the most rows into equally many cells. Text holds commas far more often than tabs."""
+    found = []
+    for preference, delimiter in enumerate(DELIMITERS):
+        widths: Counter[int] = Counter()
+        with suppress(csv.Error):
+            table = (line.replace('"', "") for line in sample) if delimiter == "\t" else sample
+            widths.update(len(cells) for cells in csv.reader(table, delimiter=delimiter, skipinitialspace=True))
+        del widths[0]
+        found += [
+            (round(count / widths.total(), 1), delimiter == "\t", preference, count, delimiter, width)
+            for width, count in widths.items()
+            if width > 1
+        ]
+    if not found:
+        raise UserError(f"{name} has one column; expected texts and labels between commas, semicolons or tabs")
+    return max(found)[-2:]
+
+
+def _rows(name: str, lines: list[str], delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    table = with_plain_quotes_escaped(iter(lines), tabs=width - 1) if delimiter == "\t" else lines
+    reader, line = csv.reader(table, delimiter=delimiter, strict=True, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(f"{name}, line {line} is broken ({error}); check its quotes") from None
+
+
+def _find_header(rows: list[list[str]], settings: TaskSettings) -> int | None:
+    """The first row of several cells, under any title, if it names a known column or is unlike the rows below."""
+    top = next((number for number, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1), 0)
+    flags = (settings.text_column, settings.pair_column, settings.label_column)
+    known = KNOWN_NAMES | {name.lower() for names in flags if names for name in names.split(",")}
+    below = [cells for cells in rows[top + 1 :] if cells != rows[top]]
+    cells = [(at, cell) for at, cell in enumerate(rows[top]) if cell]
+    new = [cell for at, cell in cells if not any(row[at : at + 1] == [cell] for row in below)]
+    if any(cell.lower() in known and not cell.isdecimal() for cell in new) and len(new) > 1:
+        return top
+    names_only = all(len(cell.split()) <= 3 and not _NUMBERS.fullmatch(cell) for _, cell in cells)
+    return top if names_only and len(new) == len(cells) and below else None

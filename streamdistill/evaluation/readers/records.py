@@ -1,0 +1,79 @@
+"""JSON, JSON Lines, SQuAD, parquet and `datasets` data sets."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from streamdistill.data.readers.formats import opened
+from streamdistill.errors import UserError, first_line
+from streamdistill.evaluation.readers.table import Table
+
+_BLANK = re.compile(r"\s*")
+
+
+def read_json(name: str, lines: list[str]) -> Table:
+    """Values one after another, each a record, an array of records, or an object that wraps such an array."""
+    text, decoder = "".join(lines), json.JSONDecoder()
+    records, places, end, line = [], [], 0, 1
+    while (start := _BLANK.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", end, start)
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{name} is not JSON: {first_line(error)}") from None
+        try:
+            found = list(_records(value))
+        except (KeyError, TypeError):
+            raise UserError(f"{name}, line {line}: expected objects, or SQuAD's data, paragraphs and qas") from None
+        records += found
+        places += (
+            [f"{name}, line {line}"] if len(found) == 1 else [f"{name}, record {n + 1}" for n in range(len(found))]
+        )
+        line += text.count("\n", start, end)
+    return Table.of_records(name, records, places)
+
+
+def _records(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, list):
+        yield from (record for item in value for record in _records(item))
+    elif not isinstance(value, dict):
+        raise TypeError
+    elif "paragraphs" in value:
+        yield from ({"context": it["context"]} | question for it in value["paragraphs"] for question in it["qas"])
+    else:
+        arrays = [it for it in value.values() if isinstance(it, list) and it and isinstance(it[0], dict)]
+        wraps = len(arrays) == 1 and (len(value) == 1 or arrays[0] is value.get("data"))
+        yield from _records(arrays[0]) if wraps else [value]
+
+
+def read_parquet(path: Path) -> Table:
+    import datasets  # it keeps the names of class labels in the file's metadata
+
+    with opened(path) as file:
+        return read_dataset(str(path), datasets.Dataset(pq.read_table(file)))
+
+
+def read_dataset(name: str, dataset: Any) -> Table:
+    """With class labels by name. Rows labelled -1, as SNLI has for no agreement, are no examples."""
+    columns, rows = dataset.with_format(None)[:], range(len(dataset))
+    kept = [row for row in rows if all(columns[field][row] != -1 for field in _class_columns(dataset))]
+    for field, feature in dataset.features.items():
+        if hasattr(feature, "names"):
+            columns[field] = [None if it in (None, -1) else feature.names[it] for it in columns[field]]
+        elif hasattr(inner := getattr(feature, "feature", None), "names"):
+            columns[field] = [it and inner.int2str(it) for it in columns[field]]  # type: ignore[union-attr]
+    columns = {field: [values[row] for row in kept] for field, values in columns.items()}
+    return Table(name, columns, [f"{name}, row {row + 1}" for row in kept])
+
+
+def is_labelled(dataset: Any) -> bool:
+    """Benchmarks publish their test sets with -1 for every label."""
+    return all(dataset.unique(field) != [-1] for field in _class_columns(dataset))
+
+
+def _class_columns(dataset: Any) -> list[str]:
+    return [field for field, feature in dataset.features.items() if hasattr(feature, "names")]

@@ -1,0 +1,53 @@
+"""What every file of task data is first read into."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from streamdistill.data.readers import formats
+from streamdistill.data.readers.common import lines, matching_fields
+from streamdistill.errors import UserError
+from streamdistill.fields import flag
+
+MAX_FILE = 2**30  # characters, after decompression: task data is held in memory
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, list[Any]]  # with no header, they are named "1", "2" and so on
+    places: list[str]  # of each row, for messages
+
+    @classmethod
+    def of_records(cls, name: str, records: list[dict[str, Any]], places: list[str]) -> "Table":
+        fields = dict.fromkeys(field for record in records for field in record)
+        return cls(name, {field: [record.get(field) for record in records] for field in fields}, places)
+
+    def named(self, wanted: str, setting: str) -> str:
+        """The column that a flag names, by its name or its number."""
+        names = list(self.columns)
+        if matches := matching_fields(names, wanted):
+            return matches[0]
+        if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            return names[int(wanted) - 1]
+        raise UserError(f"{self.name} has no column {wanted} for {flag(setting)} (found: {self.describe(names)})")
+
+    def sole(self, candidates: list[str], what: str, setting: str) -> str:
+        if len(candidates) == 1:
+            return candidates[0]
+        problem = f"{len(candidates)} columns that could hold {what}" if candidates else f"no column like {what}"
+        found = self.describe(candidates or list(self.columns))
+        raise UserError(f"{self.name} has {problem}: {found}; name it with {flag(setting)}")
+
+    def describe(self, names: list[str]) -> str:
+        return ", ".join(f"{name[:30]} (such as {str(self.columns[name][0])[:30]!r})" for name in names[:12])
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
+    content, characters = [], 0
+    with formats.opened(path) as file:
+        for line in lines(str(path), formats.decoded(path, file, encoding), encoding):
+            content.append(line)
+            if (characters := characters + len(line)) > MAX_FILE:
+                raise UserError(f"{path} is past the limit of {MAX_FILE:,} characters; give a part of it")
+    return content

@@ -1,0 +1,1 @@
+"""For each kind of task: from examples to a model's inputs, and from its outputs to predictions."""

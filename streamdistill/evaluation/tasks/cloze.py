@@ -1,0 +1,64 @@
+"""`mlm`: every subword of a hidden word is masked, and the word is right if all of them are."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from streamdistill.data.tensors import TensorRows
+from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.examples import Cloze
+from streamdistill.evaluation.windows import Window, model_inputs, padded, passes
+from streamdistill.teachers.live import LiveTeacher
+
+
+def fill_in(encoder: Encoder, model: LiveTeacher, examples: list[Cloze]) -> list[list[dict[str, Any]]]:
+    """For each hidden word of each example: the model's answer, whether it is right, and its loss."""
+    tokenizer, device = encoder.tokenizer, model.model.device
+    windows = list(_masked_windows(encoder, examples))
+    answers: dict[int, Iterator[tuple[int, float]]] = {}  # by window: each masked token's best id, and its loss
+    for numbers in passes(windows, device):
+        batch = padded([windows[number] for number in numbers], tokenizer.pad_token_id, device, targets=True)
+        labels = batch["labels"].flatten()
+        positions = (labels >= 0).nonzero()[:, 0]
+        rows = TensorRows(batch["input_ids"], batch["attention_mask"].bool(), positions, labels[positions])
+        logprobs = model.logprobs(rows)
+        losses = -logprobs.gather(1, rows.labels[:, None])[:, 0]
+        found = iter(zip(logprobs.argmax(dim=-1).tolist(), losses.tolist(), strict=True))
+        answers |= {number: iter([next(found) for _ in range(windows[number].weight)]) for number in numbers}
+
+    pieces: list[list[list[tuple[int, int, float]]]] = [[[] for _ in example.spans] for example in examples]
+    for number, window in enumerate(windows):
+        for words, label in zip(window.places, window.targets["labels"], strict=True):
+            if words:
+                answer = next(answers[number])
+                for word in words:
+                    pieces[window.example][word].append((label, *answer))
+    return [
+        [_judge(encoder, word, its_pieces) for word, its_pieces in zip(example.gold, words, strict=True)]
+        for example, words in zip(examples, pieces, strict=True)
+    ]
+
+
+def _masked_windows(encoder: Encoder, examples: list[Cloze]) -> Iterator[Window]:
+    encoding = encoder.in_windows([example.text for example in examples])
+    for number, example in enumerate(encoding["overflow_to_sample_mapping"]):
+        inputs, hidden = model_inputs(encoding, number), examples[example].spans
+        places = [
+            [word for word, (start, end) in enumerate(hidden) if first < end and last > start]
+            for first, last in encoding["offset_mapping"][number]
+        ]
+        tokens = list(zip(inputs["input_ids"], places, strict=True))
+        inputs["input_ids"] = [encoder.tokenizer.mask_token_id if words else token for token, words in tokens]
+        labels = [token if words else -1 for token, words in tokens]
+        yield Window(example, inputs, {"labels": labels}, places, weight=sum(map(bool, places)))
+
+
+def _judge(encoder: Encoder, word: str, pieces: list[tuple[int, int, float]]) -> dict[str, Any]:
+    """[UNK] is easy to predict and says nothing, so a word that needs it costs a blind guess for each character."""
+    tokenizer = encoder.tokenizer
+    known = bool(pieces) and all(label != tokenizer.unk_token_id for label, _, _ in pieces)
+    return {
+        "answer": tokenizer.decode([best for _, best, _ in pieces]).strip(),
+        "right": known and all(label == best for label, best, _ in pieces),
+        "loss": sum(loss for *_, loss in pieces) if known else len(word) * math.log(len(tokenizer)),
+    }

@@ -1,0 +1,93 @@
+"""Trials in processes of their own, one for each device.
+
+Trainer would multiply the batch by the GPUs that it sees, and join whatever process group its environment names.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from multiprocessing.connection import Connection, Pipe, wait
+from queue import SimpleQueue
+
+from streamdistill.engine import hardware
+from streamdistill.errors import RankError, RunError, UserError
+from streamdistill.evaluation.scores import Scores
+from streamdistill.evaluation.trials import Outcome, Trial
+
+_LAUNCHERS_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_", "PMI_", "OMPI_", "MV2_", "ACCELERATE_")
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error"}
+
+
+def run_trials(
+    trials: Sequence[Trial], devices: list[str], on_epoch: Callable[[Trial, int, Scores], None]
+) -> Generator[tuple[Trial, Outcome], None, None]:
+    """Each as it finishes. `devices` are as `CUDA_VISIBLE_DEVICES` names them."""
+    waiting, running = list(reversed(trials)), dict[Connection, Trial]()
+    with ExitStack() as stack:
+        idle = [_start(device, len(devices), stack) for device in devices[: len(trials)]]
+        while waiting or running:
+            try:
+                while idle and waiting:
+                    worker = idle.pop()
+                    running[worker] = waiting.pop()
+                    worker.send(running[worker])
+                worker = wait(list(running))[0]  # type: ignore[assignment]
+                message = worker.recv()
+            except (EOFError, ConnectionError):
+                raise RunError(
+                    f"the process for {running[worker]} ended early; if memory ran out, lower --max-length or "
+                    "--devices. Finished seeds are kept"
+                ) from None
+            if isinstance(message, UserError | RunError):
+                raise type(message)(f"{running[worker]}: {message}")
+            if isinstance(message, Outcome):
+                idle.append(worker)
+                yield running.pop(worker), message
+            else:
+                on_epoch(running[worker], *message)
+
+
+def _start(device: str, count: int, stack: ExitStack) -> Connection:
+    ours, theirs = Pipe()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHERS_VARIABLES)}
+    environment |= (
+        _QUIET | {"CUDA_VISIBLE_DEVICES": device} | ({} if hardware.visible_gpus() else {"DS_ACCELERATOR": "cpu"})
+    )
+    with closing(theirs):
+        command = [sys.executable, "-m", __name__, str(theirs.fileno()), str(count)]
+        process = stack.enter_context(subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()]))
+    stack.callback(process.kill)
+    return stack.enter_context(closing(ours))
+
+
+def _serve(parent: Connection, count: int) -> None:
+    trials: SimpleQueue[Trial] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                trials.put(parent.recv())
+        finally:
+            os._exit(0)  # the parent is gone, however it ended
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    from streamdistill.evaluation.predicting import run_trial
+
+    threading.Thread(target=listen, daemon=True).start()
+    hardware.share_cores(count)
+    if hardware.local_device().type == "cpu":
+        hardware.keep_freed_memory()
+    while True:
+        try:
+            with hardware.explaining_out_of_memory("lower --max-length or --devices"):
+                parent.send(run_trial(trials.get(), lambda *epoch: parent.send(epoch)))
+        except (UserError, RunError) as error:
+            parent.send(RunError(error) if isinstance(error, RankError) else error)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
