@@ -1,7 +1,7 @@
 """Merge monolingual BERTs into one multilingual student, distilled from live teachers."""
 
 from streamdistill.analysis.bench.figures import Prices
-from streamdistill.api import bench, cache, evaluate, export, plan, prepare, train
+from streamdistill.api import bench, cache, evaluate, export, plan, prepare, report, train
 from streamdistill.errors import RunError, Stopped, UserError
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
@@ -19,5 +19,6 @@ __all__ = [
     "export",
     "plan",
     "prepare",
+    "report",
     "train",
 ]

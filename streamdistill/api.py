@@ -1,7 +1,7 @@
 """The commands as functions. Each takes `Settings`, or its fields as keywords, and imports PyTorch when called."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,8 @@ from streamdistill.settings import Settings
 
 if TYPE_CHECKING:
     from streamdistill.analysis.planning import Plan
+
+REPORT = Path("report.html")
 
 
 def train(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:
@@ -60,6 +62,14 @@ def evaluate(
     from streamdistill.evaluation import running
 
     return running.evaluate(suite, Path(predictions) if predictions else None, progress or Progress())
+
+
+def report(*runs: Path | str, evaluations: Iterable[Path | str] = (), out: Path | str = REPORT) -> Path:
+    """Write one HTML page of these runs, and of files that `evaluate --json` wrote."""
+    from streamdistill.analysis.report.page import write_report
+
+    write_report([*map(Path, runs)], [*map(Path, evaluations)], Path(out))
+    return Path(out)
 
 
 def cache(settings: Settings | None = None, *, progress: Progress | None = None, **values: Any) -> Path:

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import BertForMaskedLM
 
-from streamdistill.bert.dropout import dropout
+from streamdistill.bert.dropout import attention, dropout
 
 
 def masked_logits(
@@ -28,26 +27,15 @@ def masked_logits(
     return model.cls(_after_attention(last, context, hidden))
 
 
-def _attend(attention: Any, hidden: Tensor, visible: Tensor | None) -> Tensor:
+def _attend(block: Any, hidden: Tensor, visible: Tensor | None) -> Tensor:
     device = hidden.device.type
     if torch.is_autocast_enabled(device):
         hidden = hidden.to(torch.get_autocast_dtype(device))  # once, not once for each projection
     query, key, value = (
-        project(hidden)
-        .unflatten(-1, (attention.num_attention_heads, -1))
-        .transpose(1, 2)  # [rows, heads, length, size]
-        for project in (attention.query, attention.key, attention.value)
+        project(hidden).unflatten(-1, (block.num_attention_heads, -1)).transpose(1, 2)  # [rows, heads, length, size]
+        for project in (block.query, block.key, block.value)
     )
-    rate = _rate(attention)
-    if rate and device == "cpu":
-        # PyTorch has no fused attention with dropout on CPU, and its fallback computes in fp32.
-        scores = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3)
-        if visible is not None:
-            scores = scores.masked_fill(~visible, -torch.inf)
-        context = dropout(scores.softmax(dim=-1), rate) @ value
-    else:
-        context = scaled_dot_product_attention(query, key, value, visible, rate)
-    return context.transpose(1, 2).flatten(2)
+    return attention(query, key, value, visible, _rate(block)).transpose(1, 2).flatten(2)
 
 
 def _after_attention(layer: Any, context: Tensor, hidden: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from streamdistill.engine.layout import Layout, deepspeed_config
 from streamdistill.engine.ranks import Ranks
 from streamdistill.engine.state import State, restore
 from streamdistill.errors import RunError
-from streamdistill.student.loss import loss_sums
+from streamdistill.student.loss import token_losses
 from streamdistill.student.model import Student
 from streamdistill.student.start import starting_weights
 from streamdistill.teachers.cache.reading import CachedTeacher
@@ -31,9 +31,13 @@ class Work:
 
     step: int
     micro_batches: list[tensors.MicroBatch]
-    masked_count: int
+    masked: dict[str, int]
     token_count: int
     sequences: dict[str, int]
+
+    @property
+    def masked_count(self) -> int:
+        return max(sum(self.masked.values()), 1)
 
 
 class Trainer:
@@ -69,7 +73,8 @@ class Trainer:
         starts = range(self.ranks.rank * rows, (self.ranks.rank + 1) * rows, size)
         micro_batches = [tensors.stage(batch.cut(start, start + size), self.ranks.device) for start in starts]
         sequences = {language: len(batch.groups.get(language, ())) for language in self.job.corpora}
-        return Work(step, micro_batches, max(batch.masked_count, 1), batch.token_count, sequences)
+        masked = {language: len(rows.labels) for language, rows in batch.groups.items()}
+        return Work(step, micro_batches, masked, batch.token_count, sequences)
 
     def step(self, work: Work, wants_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
         """Update the student once, and return the step's metrics."""
@@ -78,20 +83,22 @@ class Trainer:
         library.set_learning_rate(engine, rate)
         # DeepSpeed averages over ranks and micro-batches. This turns that into a mean over all masked tokens.
         scale = self.ranks.size * self.layout.accumulation / work.masked_count
-        sums = torch.zeros(2, device=device)
+        sums = {language: torch.zeros(2, device=device) for language in work.masked}
 
         for number, staged in enumerate(work.micro_batches):
             micro_batch = tensors.to_device(staged, device)
             inputs = self.remapper.inputs(micro_batch)
             targets = self.remapper.targets(micro_batch, self.teachers, settings.top_k) if self.teachers else None
             torch.manual_seed(draws.key("dropout", settings.seed, work.step, self.ranks.rank, number))
-            kd, mlm = loss_sums(
+            kd, mlm = token_losses(
                 engine(inputs.input_ids, inputs.attention_mask, inputs.positions), inputs.labels, targets
             )
-            engine.backward((weight * kd + (1 - weight) * mlm) * scale)
-            sums += torch.stack([kd, mlm]).detach()
+            engine.backward((weight * kd + (1 - weight) * mlm).sum() * scale)
+            by_language = torch.stack([kd, mlm]).detach().split([len(it.labels) for it in micro_batch.values()], dim=1)
+            for language, losses in zip(micro_batch, by_language, strict=True):
+                sums[language] += losses.sum(dim=1)
             if engine.is_gradient_accumulation_boundary():
-                kd_loss, mlm_loss = self._agree(sums, work, wants_to_stop())
+                means = self._agree(sums, work, wants_to_stop())
             engine.step()
 
         norm = library.gradient_norm(engine)
@@ -100,9 +107,8 @@ class Trainer:
         self.steps_done, self.skipped_steps = work.step, self.skipped_steps + (norm is None)
         return {
             "step": work.step,
-            "loss": weight * kd_loss + (1 - weight) * mlm_loss,
-            "kd_loss": kd_loss,
-            "mlm_loss": mlm_loss,
+            "loss": weight * means["kd_loss"] + (1 - weight) * means["mlm_loss"],
+            **means,
             "lambda": weight,
             "lr": rate,
             "grad_norm": norm,  # None if fp16 overflowed, and the update was skipped
@@ -110,12 +116,14 @@ class Trainer:
             "sequences": work.sequences,
         } | ({"skipped_steps": self.skipped_steps} if self.layout.precision == "fp16" else {})
 
-    def _agree(self, sums: Tensor, work: Work, wants_to_stop: bool) -> tuple[float, float]:
+    def _agree(self, sums: Mapping[str, Tensor], work: Work, wants_to_stop: bool) -> dict[str, Any]:
         """The mean losses over all ranks. This wait for the device comes before the update, to keep a NaN from it."""
-        shared = torch.cat([sums, sums.new_full([1], wants_to_stop)])
+        shared = torch.stack([*sums.values(), torch.full([2], float(wants_to_stop), device=self.ranks.device)])
         dist.all_reduce(shared)
-        kd, mlm, wishes = shared.tolist()
+        *totals, (wishes, _) = shared.tolist()
+        kd, mlm = map(sum, zip(*totals, strict=True))
         if not math.isfinite(kd + mlm):
             raise RunError(f"the loss is not finite at step {work.step}; lower --lr, or use --precision bf16 or fp32")
         self.stopping = wishes > 0
-        return kd / work.masked_count, mlm / work.masked_count
+        own = {name: it[1] / count for (name, count), it in zip(work.masked.items(), totals, strict=True) if count}
+        return {"kd_loss": kd / work.masked_count, "mlm_loss": mlm / work.masked_count, "language_loss": own}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
+from streamdistill.bert.dropout import CheapDropout
 from streamdistill.engine.hardware import DTYPES
 from streamdistill.errors import RunError
 from streamdistill.evaluation.encoders import Encoder
@@ -102,7 +103,8 @@ class _TrainerInPasses(Trainer):  # type: ignore[misc]
         model.train()
         for numbers in passes(batch, device):
             windows = [batch[number] for number in numbers]
-            loss = model(**padded(windows, self.pad_id, device, targets=True)).loss
+            with CheapDropout():
+                loss = model(**padded(windows, self.pad_id, device, targets=True)).loss
             loss = loss * (sum(window.weight for window in windows) / total)
             self.accelerator.backward(loss)
             losses.append(loss.detach())

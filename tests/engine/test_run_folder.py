@@ -139,20 +139,20 @@ def test_a_write_that_the_system_refuses_leaves_the_last_checkpoint(room, stoppe
 def test_what_is_not_finite_never_reaches_a_checkpoint(place, file, world, tmp_path, monkeypatch):
     calls = []
 
-    def spoiled(logits, *rest, losses=step.loss_sums):
+    def spoiled(logits, *rest, losses=step.token_losses):
         calls.append(None)
         if len(calls) == 3 and place == "gradients":
             logits.register_hook(lambda gradient: gradient * math.nan)
         return losses(logits * math.nan if len(calls) == 3 and place == "loss" else logits, *rest)
 
-    monkeypatch.setattr(step, "loss_sums", spoiled)
+    monkeypatch.setattr(step, "token_losses", spoiled)
     with pytest.raises(RunError, match=f"the {place} (is|are) not finite at step 3"):
         streamdistill.train(**world.values(out=tmp_path, save_every=1, deepspeed=CONFIGS / f"{file}.json"))
     assert saved_steps(tmp_path) == ["step-0000001", "step-0000002"]
 
 
 def test_out_of_memory_names_the_flag_to_lower(world, tmp_path, monkeypatch):
-    monkeypatch.setattr(step, "loss_sums", lambda *_: torch.empty(2**58))
+    monkeypatch.setattr(step, "token_losses", lambda *_: torch.empty(2**58))
     with pytest.raises(RunError, match="out of memory; lower --micro-batch-size, which is 8"):
         streamdistill.train(**world.values(out=tmp_path))
 

@@ -1,0 +1,1 @@
+"""`report`: runs and evaluations on one self-contained page."""

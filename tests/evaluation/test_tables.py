@@ -1,0 +1,46 @@
+import csv
+import io
+
+from streamdistill.evaluation import tables
+from streamdistill.evaluation.encoders import CheckedModel
+from streamdistill.evaluation.examples import Labelled, Splits
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.results import Baseline, Evaluation
+from streamdistill.evaluation.running import _results
+from streamdistill.evaluation.trials import Outcome, TaskData, Trial
+
+ODD = "=a_b|<i>&"
+
+
+def evaluation():
+    """Of four examples, the reference gets all right with both seeds, and the other two and then three."""
+    examples = [Labelled(["text"], label) for label in "aabb"]
+    data = TaskData(TaskSettings(task="classify", data="set"), Splits([], [], {"set": examples, "far": examples}))
+    answers = {"teacher": ["aabb", "aabb"], ODD: ["abab", "aaab"]}
+    trials = {name: [Trial(name, CheckedModel(None, name, 1, 9), data, seed) for seed in (0, 1)] for name in answers}
+    done = {it.key: Outcome([[*answers[name][it.seed]], [*"aabb"]]) for name in trials for it in trials[name]}
+    results = [it for it in _results(trials, done, "teacher") if it.metric == "accuracy"]
+    baselines = [Baseline("accuracy", 50, "always 'a'", "set", test) for test in ("set", "far")]
+    protocol = {"set": {"task": "classify", "seeds": [0, 1]}}
+    return Evaluation(results, baselines, "teacher", protocol, {name: {} for name in answers}, {})
+
+
+def test_markdown():
+    assert tables.as_markdown(evaluation()).splitlines()[:5] == [
+        "| model | set accuracy | set → far accuracy | mean share of teacher |",
+        "|---|--:|--:|--:|",
+        "| teacher | 100.00 ± 0.00 (100%) | 100.00 ± 0.00 (100%) | 100.0% |",
+        r"| =a\_b\|\<i\>\& | 62.50 ± 17.68 (62%) | 100.00 ± 0.00 (100%) | 81.2% |",
+        "| trivial baseline | 50.00 | 50.00 |  |",
+    ]
+
+
+def test_latex():
+    row = r"=a\_b\textbar{}\textless{}i\textgreater{}\& & 62.50 $\pm$ 17.68 (62\%) & 100.00 $\pm$ 0.00 (100\%) "
+    row += r"& 81.2\% \\"
+    assert row in tables.as_latex(evaluation()).splitlines()
+
+
+def test_csv_holds_numbers_and_no_formula():
+    row = list(csv.DictReader(io.StringIO(tables.as_csv(evaluation()))))[2]
+    assert (row["model"], float(row["mean"]), float(row["share_of_reference"])) == ("'" + ODD, 62.5, 62.5)
