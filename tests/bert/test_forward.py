@@ -1,11 +1,15 @@
+from copy import copy
 from unittest.mock import patch
 
 import pytest
 import torch
-from transformers import BertConfig, BertForMaskedLM
+from transformers import AutoConfig, AutoModel, BertConfig, BertForMaskedLM
 
 from streamdistill.bert import forward
-from streamdistill.bert.dropout import dropout
+from streamdistill.bert.dropout import CheapDropout, dropout
+from tests.support.world import SHAPES
+
+OURS = "streamdistill.bert.dropout.dropout"
 
 
 def shrink(values, p, training=True, inplace=False):
@@ -24,7 +28,7 @@ def test_logits_and_gradients_equal_the_stock_ones(training, padded):
     ids, positions = torch.randint(30, (3, 7)), torch.tensor([1, 2, 9, 16])
     mask = torch.arange(7) < torch.tensor([[7], [4], [6]]) if padded else None
 
-    with patch("torch.nn.functional.dropout", shrink), patch.object(forward, "dropout", shrink):
+    with patch("torch.nn.functional.dropout", shrink), patch.object(forward, "dropout", shrink), patch(OURS, shrink):
         ours = forward.masked_logits(model, ids, mask, positions)
         stock = model(input_ids=ids, attention_mask=mask).logits.flatten(0, 1)[positions]
 
@@ -43,3 +47,22 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed(rate):
     assert ((first[:, 1:] == 0) & (first[:, :-1] == 0)).float().mean() == pytest.approx(rate**2, abs=0.002)
     torch.manual_seed(0)
     assert torch.equal(dropout(ones, rate), first)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "albert", "mpnet"])
+def test_any_architecture_gets_the_cheap_dropout_where_it_had_its_own(architecture):
+    config = AutoConfig.for_model(architecture, vocab_size=30, initializer_range=0.3, **SHAPES[architecture])
+    config.update({"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3})
+    fused, eager = (
+        AutoModel.from_config(config).train(),
+        AutoModel.from_config(copy(config), attn_implementation="eager"),
+    )
+    eager.train().load_state_dict(fused.state_dict())
+    inputs = {
+        "input_ids": torch.randint(30, (2, 7)),
+        "attention_mask": (torch.arange(7) < torch.tensor([[7], [4]])).long(),
+    }
+    with patch("torch.nn.functional.dropout", shrink):
+        stock = eager(**inputs).last_hidden_state
+    with patch(OURS, shrink), CheapDropout():
+        torch.testing.assert_close(fused(**inputs).last_hidden_state, stock)

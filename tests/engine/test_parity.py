@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
 
 import streamdistill
+from streamdistill.data.batches import Batch
 from tests.support.dense import DenseTeacher, dense_losses, dense_rows
 from tests.support.many_runs import train_on_ranks
 from tests.support.running import CONFIGS, column, job_of, steps_of, validations_of, weights_of
@@ -35,7 +36,10 @@ def train_densely(world, values, make_optimizer, clip=float("inf"), rates=RATES)
     start = {name: parameter.detach().clone() for name, parameter in student.named_parameters()}
     optimizer, records = make_optimizer(student), []
     for step, (weight, rate) in enumerate(zip(WEIGHTS, rates, strict=True), 1):
-        kd, mlm = dense_losses(student, list(dense_rows(job.batches.at(step), teachers, job.union.tokenizer(64))))
+        groups, tokenizer = job.batches.at(step).groups.items(), job.union.tokenizer(64)
+        rows = {name: list(dense_rows(Batch({name: group}), teachers, tokenizer)) for name, group in groups}
+        by_language = {name: dense_losses(student, it)[1].item() for name, it in rows.items()}
+        kd, mlm = dense_losses(student, [row for it in rows.values() for row in it])
         loss = weight * kd + (1 - weight) * mlm
         optimizer.zero_grad()
         loss.backward()
@@ -44,6 +48,7 @@ def train_densely(world, values, make_optimizer, clip=float("inf"), rates=RATES)
             group["lr"] = rate
         optimizer.step()
         records.append({"loss": loss.item(), "kd_loss": kd.item(), "mlm_loss": mlm.item(), "grad_norm": norm.item()})
+        records[-1]["language_loss"] = by_language
     return student.eval(), start, records
 
 

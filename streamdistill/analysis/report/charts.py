@@ -66,12 +66,13 @@ def _chart(
         for run, points in curves:
             marker = "o" if len(points) < 25 else ""
             axes.plot(*zip(*points, strict=True), color=run.colour, ls=run.dashes, lw=1.5, marker=marker, ms=3.5)
-        for (label, values), side in zip((levels or {}).items(), ("left", "right"), strict=False):
+        for (label, values), dashes in zip((levels or {}).items(), ("dashed", "dotted"), strict=False):
             for value in values:
-                axes.axhline(value, color=_GREY, lw=1, ls="dashed" if side == "left" else "dotted", zorder=1)
+                axes.axhline(value, color=_GREY, lw=1, ls=dashes, zorder=1)
             if values:
-                place, fraction = (0.02 if side == "left" else 0.98, max(values)), ("axes fraction", "data")
-                axes.annotate(label, place, (0, 3), fraction, "offset points", color=_GREY, ha=side)
+                axes.annotate(
+                    label, (0.02, max(values)), (0, 3), ("axes fraction", "data"), "offset points", color=_GREY
+                )
         axes.margins(y=0.12)
         axes.set(xlabel="step", xlim=(0, 1.03 * max(run.last_step for run in runs) + 0.5))
         if from_zero:

@@ -68,7 +68,7 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}={_shown(item)}" for key, item in value.items()) or "unset"
+        return ", ".join(f"{key}={_shown(item)}".removeprefix("*=") for key, item in value.items()) or "unset"
     if isinstance(value, list):
         return " + ".join(map(_shown, value))
     return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
