@@ -49,6 +49,6 @@ def evaluate(
         for note in tables.notes(result):
             progress.note(note)
     save_json(json, result.as_json())
-    for path, render in ((markdown, tables.as_markdown), (csv, tables.as_csv), (latex, tables.as_latex)):
-        if path:
-            write_output(path, render(result))
+    for file, render in ((markdown, tables.as_markdown), (csv, tables.as_csv), (latex, tables.as_latex)):
+        if file:
+            write_output(file, render(result))

@@ -111,7 +111,7 @@ class Suite(Checked):
             TaskSettings(**shared | {key.replace("-", "_"): value for key, value in table.items()} | forced)
             for table in tables
         ]
-        return cls(**own, tasks=tasks)
+        return cls(**own, tasks=tuple(tasks))
 
     @field_validator("model", mode="before")
     @classmethod

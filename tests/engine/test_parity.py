@@ -93,7 +93,9 @@ def test_the_batches_hold_the_hard_cases(values):
 def test_losses_and_gradients_equal_the_dense_ones(case, runs, dense):
     student, start, records = dense
     for record, expected in zip(steps_of(runs(*case)), records, strict=True):
-        assert {name: record[name] for name in expected} == pytest.approx(expected, rel=2e-5)
+        assert {name: record[name] for name in expected} == {
+            name: pytest.approx(value, rel=2e-5) for name, value in expected.items()
+        }
     weights = weights_of(runs(*case))
     for name, parameter in student.named_parameters():
         torch.testing.assert_close(weights[name] - start[name], parameter - start[name], rtol=1e-3, atol=5e-7)

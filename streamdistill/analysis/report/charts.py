@@ -4,8 +4,9 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ from streamdistill.analysis.report.runs import Record, Run, Series
 
 _MOST_POINTS = 250
 _GREY = "#5b6470"
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9, "axes.edgecolor": "#c5cad1"}
+_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9, "axes.edgecolor": "#c5cad1"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def _chart(
     curves = [(run, thinned(series)) for run in runs if (series := series_of(run))]
     if not curves:
         return Chart(title, None)
-    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
+    with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(3.9, 2.5), layout="constrained")
         axes = figure.subplots()
         for run, points in curves:
