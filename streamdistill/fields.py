@@ -12,8 +12,12 @@ from streamdistill.errors import UserError
 
 
 def option(default: Any, metavar: str, description: str, shown: str | None = None, **limits: Any) -> Any:
-    """A field with what `--help` says of it. `shown` describes a default that is worked out later."""
-    return Field(default, description=description, json_schema_extra={"metavar": metavar, "shown": shown}, **limits)
+    """A field with what `--help` says of it. `shown` describes a default that is worked out later.
+
+    A `default` that is a function gets the fields before this one.
+    """
+    limits["default_factory" if callable(default) else "default"] = default
+    return Field(description=description, json_schema_extra={"metavar": metavar, "shown": shown}, **limits)
 
 
 class Checked(BaseModel):

@@ -14,7 +14,9 @@ from streamdistill.teachers import presets
 from streamdistill.teachers.cache.manifest import Manifest, cached_languages
 from streamdistill.units import parse_duration
 
-RECIPES: dict[str, dict[str, Any]] = {"thesis": {"mask_passes": 1}}
+RECIPES: dict[str, dict[str, Any]] = {
+    "thesis": {"init": "random", "tokenization": "teacher", "targets": "topk", "hidden_weight": 0, "mask_passes": 1}
+}
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
 WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
 READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
@@ -22,6 +24,20 @@ BY_LANGUAGE = ("corpus", "share", *READING_OPTIONS)
 _EVERY_LANGUAGE = "*"
 
 Precision = Literal["bf16", "fp16", "fp32"]
+
+
+def _default_tokenization(earlier: dict[str, Any]) -> str:
+    return "teacher" if earlier.get("cache") else "student"
+
+
+def _default_lr(earlier: dict[str, Any]) -> float:
+    rates = {} if earlier.get("recipe") else {"small": 3e-4, "mini": 1e-3, "tiny": 1e-3}
+    return rates.get(earlier.get("student", ""), 1e-4)
+
+
+def _default_warmup(earlier: dict[str, Any]) -> float:
+    """After only a few steps of warm-up, a student can settle on answers that ignore the context."""
+    return 0.01 if earlier.get("recipe") else min(max(0.01, 100 / earlier.get("steps", 1)), 0.1)
 
 
 class Settings(Checked):
@@ -51,15 +67,34 @@ class Settings(Checked):
 
     recipe: Literal["thesis"] | None = option(None, "thesis", "The published method. A flag beside it wins.")
     student: str = option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
-    init: str = option("random", "random|DIR", "Start from random weights, or from an exported student.")
+    init: str = option("teachers", "teachers|random|MODEL", "The first weights. MODEL is a BERT's Hub id or folder.")
+    tokenization: Literal["teacher", "student"] = option(
+        _default_tokenization,
+        "teacher|student",
+        "Whose tokens the student trains on.",
+        "student; with a cache, teacher",
+    )
+    vocabulary: Literal["union", "used"] = option(
+        "union", "union|used", "All of the teachers' entries, or those that the corpora use and every character."
+    )
+    targets: Literal["topk", "tail"] = option(
+        "topk", "topk|tail", "A softmax over the top k, or their true probabilities with the rest as one class."
+    )
     top_k: int = option(8, "N", "Teacher answers kept for each masked token.", ge=1)
     kd_weight: Literal["anneal"] | float = option(
         "anneal", "anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant."
     )
+    hidden_weight: float = option(30.0, "X", "Weight, times λ, of matching the live teachers' hidden states.", ge=0)
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
     batch_size: int = option(128, "N", "Rows in a step, over all devices.", ge=1)
-    lr: float = option(1e-4, "X", "Peak learning rate of AdamW.", ge=0)
-    warmup: float = option(0.01, "X", "Warm-up: a share of the steps if under 1, else a number of steps.", ge=0)
+    lr: float = option(_default_lr, "X", "Peak learning rate of AdamW.", "1e-4; small 3e-4; mini and tiny 1e-3", ge=0)
+    warmup: float = option(
+        _default_warmup,
+        "X",
+        "Warm-up: a share of the steps if under 1, else a number of steps.",
+        "0.01, but 100 steps or a tenth of a short run",
+        ge=0,
+    )
     lr_decay: Literal["linear", "none"] = option("linear", "linear|none", "How the rate falls after the warm-up.")
     weight_decay: float = option(0.01, "X", "Weight decay; none on biases and norms.", ge=0)
     clip_norm: float = option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
@@ -96,6 +131,12 @@ class Settings(Checked):
     def given(self) -> dict[str, Any]:
         """The values that were chosen, not left at their default."""
         return self.model_dump(include=self.model_fields_set, exclude_none=True)
+
+    def for_cache(self) -> Self:
+        """A cache is in its teachers' tokens, whatever a student will do with it."""
+        if self.tokenization == "student" and "tokenization" in self.model_fields_set:
+            raise UserError("a cache holds rows in its teachers' tokens; drop --tokenization student")
+        return type(self)(**self.given() | {"tokenization": "teacher"})
 
     def sources(self, language: str) -> tuple[str, ...]:
         return self.corpus.get(language, (presets.default_corpus(language),))
@@ -182,6 +223,12 @@ class Settings(Checked):
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
+        if self.cache and self.tokenization == "student":
+            raise ValueError("a cache holds rows in its teachers' tokens; drop --tokenization student, or --cache")
+        if self.vocabulary == "used" and self.tokenization == "teacher":
+            raise ValueError(
+                "--vocabulary used goes by the student's tokens, which a cache and --tokenization teacher lack"
+            )
         if self.time_limit and not self.save_every:
             raise ValueError("--time-limit stops the run at a checkpoint, which --save-every 0 turns off")
         for name in BY_LANGUAGE:

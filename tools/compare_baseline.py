@@ -110,7 +110,7 @@ def main(
     """Time streamdistill's step beside the usual recipe."""
     values: dict[str, Any] = {"teachers": teachers, "corpus": corpus, "student": student, "seq_len": seq_len}
     values |= {"batch_size": batch_size, "micro_batch_size": batch_size, "steps": WARM_UP_STEPS + steps}
-    values |= {"precision": precision, "deepspeed": deepspeed, "eval_every": 0}
+    values |= {"precision": precision, "deepspeed": deepspeed, "eval_every": 0, "recipe": "thesis"}
     races = {"as users run them": False} | ({} if torch.cuda.is_available() else {"same allocator settings": True})
     where, results = hardware.describe(hardware.local_device()), {}
 

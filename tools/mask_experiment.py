@@ -68,6 +68,7 @@ def main(
     base = Settings(
         teachers={"xx": teacher}, student=student, seq_len=64, batch_size=16, lr=1e-3, warmup=0.1, devices=1
     )
+    base = Settings(**base.given(), init="random", tokenization="teacher", hidden_weight=0)
     results: dict[str, list[tuple[float, float]]] = {"fresh": [], "static": []}
     with terminal_progress() as progress:
         train, test = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdistill.data.corpus import CorpusFacts, RowSource
+from streamdistill.data.corpus import CorpusFacts, RowSource, sample_rows
 from streamdistill.data.masking import MaskedRows
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 
@@ -18,13 +18,11 @@ class Health:
     top_k_mass: float
     unknown_share: float  # of the whole training text
     impossible_share: float  # of masked tokens at which the teacher's first choice is an impossible target
+    taught_share: float  # of the student's masked tokens that get the teacher's targets
 
 
 def sample(corpus: RowSource, seq_len: int) -> MaskedRows:
-    """Rows from all over the corpus."""
-    count = min(max(_SAMPLE_TOKENS // seq_len, 1), len(corpus))
-    rows = np.arange(count) * len(corpus) // count
-    return corpus.masked(rows, np.zeros_like(rows))
+    return sample_rows(corpus, max(_SAMPLE_TOKENS // seq_len, 1))
 
 
 def top_k_mass(scored: MaskedRows, k: int) -> float:
@@ -42,4 +40,5 @@ def measure_health(scored: MaskedRows, k: int, facts: CorpusFacts, vocabulary: T
         top_k_mass=top_k_mass(scored, k),
         unknown_share=facts.unknown_share,
         impossible_share=int((~vocabulary.possible[first_choices]).sum()) / masked,
+        taught_share=int((scored.own.answers >= 0).sum()) / max(len(scored.own.answers), 1) if scored.own else 1.0,
     )

@@ -37,6 +37,7 @@ class Plan:
     languages: dict[str, LanguagePlan]
     union_vocabulary: int
     student_parameters: int
+    start: str  # where the first weights come from
     steps: int
     batch_size: int
     seq_len: int
@@ -99,6 +100,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         languages=languages,
         union_vocabulary=len(job.union),
         student_parameters=job.student_parameters,
+        start=job.body.description,
         steps=settings.steps,
         batch_size=settings.batch_size,
         seq_len=settings.seq_len,

@@ -16,18 +16,31 @@ def masked_logits(
     model: BertForMaskedLM, input_ids: Tensor, attention_mask: Tensor | None, positions: Tensor
 ) -> Tensor:
     """What `model` gives at `positions` of the flattened batch: [masked, vocabulary]."""
-    hidden = model.bert.embeddings(input_ids=input_ids)  # [rows, length, width]
+    return logits_and_states(model, input_ids, attention_mask, positions)[0]
+
+
+def matched_depth(layers: int) -> int:
+    """After how many layers the student's states are matched with a teacher's."""
+    return 2 * layers // 3
+
+
+def logits_and_states(
+    model: BertForMaskedLM, input_ids: Tensor, attention_mask: Tensor | None, positions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Also every token's state at the matched depth: [rows, length, width]."""
+    states = hidden = model.bert.embeddings(input_ids=input_ids)  # [rows, length, width]
     visible = None if attention_mask is None else attention_mask[:, None, None, :]
     *layers, last = model.bert.encoder.layer
-    for layer in layers:
-        hidden = _after_attention(layer, _attend(layer.attention.self, hidden, visible), hidden)
+    for depth, layer in enumerate(layers, 1):
+        hidden = _after_attention(layer, attend(layer.attention.self, hidden, visible), hidden)
+        states = hidden if depth == matched_depth(len(layers) + 1) else states
     # After the last attention no position sees another, so the unmasked ones have done their part.
-    context = _attend(last.attention.self, hidden, visible)
-    context, hidden = (states.flatten(0, 1).index_select(0, positions) for states in (context, hidden))
-    return model.cls(_after_attention(last, context, hidden))
+    context = attend(last.attention.self, hidden, visible)
+    context, hidden = (it.flatten(0, 1).index_select(0, positions) for it in (context, hidden))
+    return model.cls(_after_attention(last, context, hidden)), states
 
 
-def _attend(block: Any, hidden: Tensor, visible: Tensor | None) -> Tensor:
+def attend(block: Any, hidden: Tensor, visible: Tensor | None) -> Tensor:
     device = hidden.device.type
     if torch.is_autocast_enabled(device):
         hidden = hidden.to(torch.get_autocast_dtype(device))  # once, not once for each projection

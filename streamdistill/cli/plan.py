@@ -25,6 +25,7 @@ def plan(settings: Settings, json: JsonFile = None) -> None:
         progress.console.print()
         for part in _tables(result):
             progress.console.print(part)
+        progress.note(f"The student starts from {result.start}.")
     save_json(json, asdict(result))
 
 
@@ -69,6 +70,7 @@ def _tables(plan: "Plan") -> Iterator[Table]:
                 f"top-{plan.top_k} mass": f"{it.health.top_k_mass:.1%}",
                 "unknown tokens": f"{it.health.unknown_share:.2%}",
                 "impossible targets": f"{it.health.impossible_share:.1%}",
+                "masks with teacher targets": f"{it.health.taught_share:.1%}",
             }
             for name, it in languages
         ),

@@ -21,11 +21,11 @@ class Batch:
 
     @property
     def masked_count(self) -> int:
-        return sum(len(rows.labels) for rows in self.groups.values())
+        return sum(len(rows.as_student_reads.labels) for rows in self.groups.values())
 
     @property
     def token_count(self) -> int:
-        return sum(int(rows.lengths.sum()) for rows in self.groups.values())
+        return sum(int(rows.as_student_reads.lengths.sum()) for rows in self.groups.values())
 
     def cut(self, start: int, stop: int) -> "Batch":
         """Rows `start` to `stop`, without the languages that have none there."""

@@ -6,13 +6,16 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdistill.data.holdout import excluded_spans, held_out_spans, remaining_spans
+from streamdistill.data.aligned import AlignedText, Alignment, student_counts
+from streamdistill.data.holdout import counts_without, excluded_spans, held_out_spans, remaining_spans
 from streamdistill.data.masking import MaskedRows, mask_keys, mask_rows
 from streamdistill.data.packing import PackedRows
 from streamdistill.data.store import TokenStore
 from streamdistill.errors import UserError
 from streamdistill.settings import Settings
 from streamdistill.vocabulary.teacher import TeacherVocabulary
+
+_SAMPLE_RUNS = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,22 @@ class RowSource(Protocol):
     def validation(self) -> MaskedRows: ...
 
 
+class TeacherText:
+    """Rows in the teacher's tokens, which the student reads too."""
+
+    def __init__(
+        self, store: TokenStore, spans: NDArray[np.int64], vocabulary: TeacherVocabulary, settings: Settings
+    ) -> None:
+        self._rows = PackedRows(store.tokens, spans, vocabulary.special, settings.seq_len)
+        self._vocabulary, self._rate = vocabulary, settings.mask_rate
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def masked(self, rows: NDArray[np.int64], keys: NDArray[np.uint64]) -> MaskedRows:
+        return mask_rows(*self._rows.read(rows), keys, self._vocabulary, self._rate)
+
+
 class Corpus:
     def __init__(
         self,
@@ -45,22 +64,26 @@ class Corpus:
         vocabulary: TeacherVocabulary,
         settings: Settings,
         holdout_seq_len: int | None = None,
+        aligned: Alignment | None = None,
     ) -> None:
-        """`holdout_seq_len` holds out the text that a run of that row length would."""
-        self._language, self._vocabulary, self._settings = language, vocabulary, settings
+        """`holdout_seq_len` holds out the text that a run of that row length would, under either tokenization."""
+        self._language, self._settings = language, settings
         held_out = held_out_spans(store, row_tokens=(holdout_seq_len or settings.seq_len) - 2)
         excluded = excluded_spans(store, held_out)
-        remaining = remaining_spans(excluded, len(store.tokens))
-        self._training = PackedRows(store.tokens, remaining, vocabulary.special, settings.seq_len)
-        self._validation = PackedRows(store.tokens, held_out, vocabulary.special, settings.seq_len)
-
+        self._training, self._validation = (
+            AlignedText(language, store, spans, aligned, settings)
+            if aligned
+            else TeacherText(store, spans, vocabulary, settings)
+            for spans in (remaining_spans(excluded, len(store.tokens)), held_out)
+        )
         if not len(self):
             raise UserError(f"corpus for '{language}': --max-text leaves no text to train on; raise it")
 
-        counts = store.counts
-        for start, end in excluded:
-            np.subtract.at(counts, store.tokens[start:end], 1)
-        frequency = _frequency_scores(counts, vocabulary.possible, self.validation().labels)
+        if aligned:
+            counts, possible = student_counts(language, store, excluded, aligned.union)
+        else:
+            counts, possible = counts_without(store.counts, store.tokens, excluded), vocabulary.possible
+        frequency = _frequency_scores(counts, possible, self.validation().as_student_reads.labels)
         sources, options = settings.sources(language), settings.reading_options(language)
         self.facts = CorpusFacts(
             sources, options, store.fingerprint, store.documents, unknown_share(store, vocabulary), frequency
@@ -73,18 +96,20 @@ class Corpus:
         """These training rows as they are masked in these passes."""
         if self._settings.mask_passes:
             passes = passes % self._settings.mask_passes
-        return self._mask(self._training, self._settings.seed, rows, passes)
+        return self._training.masked(rows, mask_keys(self._settings.seed, self._language, rows, passes))
 
     def validation(self) -> MaskedRows:
         """The held-out rows. Their masks ignore the seed, so that runs can be compared."""
         rows = np.arange(len(self._validation))
-        return self._mask(self._validation, "validation", rows, np.zeros_like(rows))
+        return self._validation.masked(rows, mask_keys("validation", self._language, rows, np.zeros_like(rows)))
 
-    def _mask(
-        self, text: PackedRows, seed: int | str, rows: NDArray[np.int64], passes: NDArray[np.int64]
-    ) -> MaskedRows:
-        keys = mask_keys(seed, self._language, rows, passes)
-        return mask_rows(*text.read(rows), keys, self._vocabulary, self._settings.mask_rate)
+
+def sample_rows(corpus: RowSource, count: int) -> MaskedRows:
+    """Rows from all over the corpus. Many come in runs of neighbours, which a cache reads together."""
+    count = min(count, len(corpus))
+    runs = np.array_split(np.arange(count), min(count, _SAMPLE_RUNS))
+    rows = np.concatenate([run + (len(corpus) - count) * number // len(runs) for number, run in enumerate(runs)])
+    return corpus.masked(rows, np.zeros_like(rows))
 
 
 def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary) -> float:

@@ -1,5 +1,7 @@
 """Choosing the validation text from a corpus's content alone."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,6 +56,12 @@ def excluded_spans(store: TokenStore, held_out: NDArray[np.int64]) -> NDArray[np
 def remaining_spans(excluded: NDArray[np.int64], total: int) -> NDArray[np.int64]:
     spans = np.concatenate([[0], excluded.ravel(), [total]]).reshape(-1, 2)
     return spans[spans[:, 0] < spans[:, 1]]
+
+
+def counts_without(counts: NDArray[np.int64], tokens: NDArray[Any], excluded: NDArray[np.int64]) -> NDArray[np.int64]:
+    for start, end in excluded:
+        np.subtract.at(counts, tokens[start:end], 1)
+    return counts
 
 
 def candidate_limit(text_bytes: int, text_passages: int) -> int:

@@ -21,17 +21,28 @@ class PackedRows:
         return -(-self.token_count // (self.seq_len - 2))
 
     def read(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The teacher's ids [rows, seq_len], and each row's length without padding [rows]."""
-        width = self.seq_len - 2
-        place = rows[:, None] * width + np.arange(width)
-        filled = place < self.token_count
-        place = np.minimum(place, self.token_count - 1)
-        span = np.searchsorted(self._starts, place, side="right") - 1
-        text = self._tokens[self._spans[span, 0] + place - self._starts[span]]
+        """The ids [rows, seq_len], and each row's length without padding [rows]."""
+        return self.read_from(rows * (self.seq_len - 2))[:2]
+
+    def read_from(self, starts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+        """The same for rows that start anywhere, and where their text is stored [rows, seq_len - 2]."""
+        places = starts[:, None] + np.arange(self.seq_len - 2)
+        filled = places < self.token_count
+        stored = self.stored_at(np.minimum(places, self.token_count - 1))
 
         lengths = filled.sum(axis=1) + 2
-        teacher_ids = np.full((len(rows), self.seq_len), self._special.pad, dtype=np.int64)
-        teacher_ids[:, 0] = self._special.cls
-        teacher_ids[:, 1:-1] = np.where(filled, text, self._special.pad)
-        teacher_ids[np.arange(len(rows)), lengths - 1] = self._special.sep
-        return teacher_ids, lengths
+        ids = np.full((len(starts), self.seq_len), self._special.pad, dtype=np.int64)
+        ids[:, 0] = self._special.cls
+        ids[:, 1:-1] = np.where(filled, self._tokens[stored], self._special.pad)
+        ids[np.arange(len(starts)), lengths - 1] = self._special.sep
+        return ids, lengths, stored
+
+    def stored_at(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """From places in the stream to places in `tokens`."""
+        span = np.searchsorted(self._starts, places, side="right") - 1
+        return self._spans[span, 0] + places - self._starts[span]
+
+    def place_of(self, stored: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The other way round."""
+        span = np.searchsorted(self._spans[:, 0], stored, side="right") - 1
+        return self._starts[span] + stored - self._spans[span, 0]

@@ -1,6 +1,8 @@
 """Masked rows on their way to the device."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -21,18 +23,23 @@ class TensorRows:
     labels: Tensor  # [masked]
     topk_ids: Tensor | None = None  # [masked, k]
     topk_logprobs: Tensor | None = None  # [masked, k]
+    answers: Tensor | None = None  # [own masked]; these four are `OwnRows`
+    opening: Tensor | None = None  # [own masked]
+    partners: Tensor | None = None  # [rows, own length]
+    own: "TensorRows | None" = None
 
     @classmethod
     def stage(cls, rows: MaskedRows, device: torch.device) -> Self:
         """On the host, ready for a copy to `device` that does not block."""
         visible = np.arange(rows.input_ids.shape[1]) < rows.lengths[:, None]
         attention_mask = None if visible.all() else visible
-        arrays = (rows.input_ids, attention_mask, rows.positions, rows.labels, rows.topk_ids, rows.topk_logprobs)
+        arrays = [rows.input_ids, attention_mask, rows.positions, rows.labels, rows.topk_ids, rows.topk_logprobs]
+        arrays += [rows.own.answers, rows.own.opening, rows.own.partners] if rows.own else []
         tensors = [None if array is None else _pinned(torch.from_numpy(array), device) for array in arrays]
-        return cls(*tensors)  # type: ignore[arg-type]
+        return cls(*tensors, own=rows.own and cls.stage(rows.own.rows, device))  # type: ignore[arg-type, misc]
 
-    def to(self, device: torch.device) -> Self:
-        tensors = [None if tensor is None else tensor.to(device, non_blocking=True) for tensor in vars(self).values()]
+    def to(self, device: torch.device, non_blocking: bool = True) -> Self:
+        tensors = [None if it is None else it.to(device, non_blocking=non_blocking) for it in vars(self).values()]
         return type(self)(*tensors)  # type: ignore[arg-type]
 
 
@@ -45,6 +52,13 @@ def stage(batch: Batch, device: torch.device) -> MicroBatch:
 
 def to_device(micro_batch: MicroBatch, device: torch.device) -> MicroBatch:
     return {language: rows.to(device) for language, rows in micro_batch.items()}
+
+
+def row_groups(micro_batch: MicroBatch, languages: Iterable[str]) -> list[slice]:
+    """Where each of these languages' rows are, once all are in one tensor."""
+    edges = pairwise(accumulate((len(rows.input_ids) for rows in micro_batch.values()), initial=0))
+    groups = {language: slice(*edge) for language, edge in zip(micro_batch, edges, strict=True)}
+    return [groups.get(language, slice(0)) for language in languages]
 
 
 def _pinned(tensor: Tensor, device: torch.device) -> Tensor:

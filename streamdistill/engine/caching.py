@@ -27,6 +27,7 @@ def write_cache(settings: Settings, progress: Progress) -> Path:
     """Score what the cache folder still lacks, and return the folder."""
     if settings.cache is not None:
         raise UserError("--cache names a cache to train on; the folder to write is --out")
+    settings = settings.for_cache()
     if launched() or launch.rank_count(settings.devices) == 1:
         with (
             join().leaving_on_failure(),

@@ -13,6 +13,7 @@ from streamdistill.engine.state import State
 from streamdistill.errors import UserError
 from streamdistill.files import discard, file_digest, staged, write_json
 from streamdistill.progress import Progress
+from streamdistill.student.model import PROJECTIONS
 
 FORMAT_VERSION = 1
 CHECKPOINTS, RECORD, MOMENTS = "checkpoints", "checkpoint.json", "optimizer.safetensors"
@@ -26,7 +27,8 @@ def save(run: Path, state: State, write_model: Callable[[Path], None], keep: int
         shutil.rmtree(leftover)
     with staged(folder) as draft:
         write_model(draft)
-        save_file(dict(state.moments), draft / MOMENTS)
+        projections = {name: it for name, it in state.weights.items() if name.startswith(PROJECTIONS)}
+        save_file({**state.moments, **projections}, draft / MOMENTS)
         record = {"step": state.step, "skipped_steps": state.skipped_steps, "loss_scaler": state.loss_scaler}
         files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
         write_json(draft / RECORD, {"format_version": FORMAT_VERSION, **record, "files": files})
@@ -66,7 +68,9 @@ def exists(run: Path) -> bool:
 def load(folder: Path) -> State:
     record = _record(folder)
     weights = {name: it for path in folder.glob("model*.safetensors") for name, it in load_file(path).items()}
-    return State(weights, load_file(folder / MOMENTS), record["step"], record["skipped_steps"], record["loss_scaler"])
+    moments = load_file(folder / MOMENTS)
+    weights |= {name: moments.pop(name) for name in list(moments) if name.startswith(PROJECTIONS)}
+    return State(weights, moments, record["step"], record["skipped_steps"], record["loss_scaler"])
 
 
 def copy_model(folder: Path, target: Path) -> None:

@@ -14,6 +14,8 @@ _FREE = {"devices", "micro_batch_size", "out", "work_dir", "time_limit", "track"
 _FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints"}
 _BY_CONTENT = {"teachers", "corpus", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
+# What holds for a run whose run.json does not name these settings.
+_UNSTATED = {"--tokenization": "teacher", "--vocabulary": "union", "--targets": "topk", "--hidden-weight": 0}
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _SHAPE_DETAILS = ("hidden_act", "layer_norm_eps", "type_vocab_size", "initializer_range", "tie_word_embeddings")
@@ -33,6 +35,7 @@ def identity(job: Job, file: DeepSpeedFile, layout: Layout) -> dict[str, Any]:
         "--student": {name: getattr(student, name) for name in (*_SHAPE, *_SHAPE_DETAILS)},
         "--deepspeed": {name: value for name, value in file.config.items() if name not in _BATCH_KEYS and value != {}}
         | file.adam,
+        "--init": "a model" if job.start else job.settings.init,
         "the weights of --init": job.start and job.start.model.fingerprint,
     }
     for language, teacher in job.teachers.items():
@@ -45,7 +48,9 @@ def identity(job: Job, file: DeepSpeedFile, layout: Layout) -> dict[str, Any]:
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
-    """Parts that only one side has follow from another difference, or from a later version's new setting."""
+    """Parts that only one side has follow from another difference."""
+    started_from = "a model" if stored.get("the weights of --init") else "random"
+    stored = _UNSTATED | {"--init": started_from} | dict(stored)
     for name in (name for name in wanted if name in stored and stored[name] != wanted[name]):
         before, now = stored[name], wanted[name]
         if not name.startswith("--"):

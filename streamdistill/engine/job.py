@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from transformers import BertConfig
 
+from streamdistill.data.aligned import Alignment
 from streamdistill.data.batches import Batches
 from streamdistill.data.corpus import Corpus, RowSource
 from streamdistill.data.store import TokenStore
@@ -14,9 +16,10 @@ from streamdistill.engine.hardware import DTYPES
 from streamdistill.engine.preparation import Prepared
 from streamdistill.settings import Precision, Settings
 from streamdistill.student.architecture import parameter_count, student_config
-from streamdistill.student.start import Start, find_start, rows_in_start
+from streamdistill.student.embeddings import entry_ids
+from streamdistill.student.start import Body, Start, choose_body, find_start
 from streamdistill.teachers.cache.manifest import Manifest
-from streamdistill.teachers.cache.reading import CachedCorpus
+from streamdistill.teachers.cache.reading import CachedCorpus, teacher_with_weights
 from streamdistill.teachers.live import LiveTeacher, load_teachers
 from streamdistill.teachers.loading import TeacherInfo
 from streamdistill.vocabulary.union import UnionVocabulary, unite
@@ -40,6 +43,34 @@ class Job:
         return {language: teacher for language, teacher in self.teachers.items() if language not in self.cached}
 
     @property
+    def matched(self) -> list[str]:
+        """The languages whose teachers' hidden states the student learns."""
+        return list(self.live) if self.settings.kd_weight != 0 and self.settings.hidden_weight else []
+
+    @cached_property
+    def lenders(self) -> list[TeacherInfo]:
+        """The teachers whose embeddings the first weights need. Only a new run asks for a cached one's."""
+        known = entry_ids(self.start.model.vocabulary).keys() if self.start else set[str]()
+        wanted = [] if self.settings.init == "random" else self.union.student_ids.keys() - known
+        return [
+            self._with_weights(language)
+            for language, teacher in self.teachers.items()
+            if not entry_ids(teacher.vocabulary).keys().isdisjoint(wanted)
+        ]
+
+    @cached_property
+    def body(self) -> Body:
+        lenders = self.lenders
+        teachers = dict(zip(self.teachers, lenders, strict=True)) if self.settings.init == "teachers" else {}
+        return choose_body(self.settings, self.start, teachers, self.student)
+
+    def _with_weights(self, language: str) -> TeacherInfo:
+        teacher = self.teachers[language]
+        if language not in self.cached:
+            return teacher
+        return teacher_with_weights(language, teacher, self.settings.teachers[language])
+
+    @property
     def teacher_parameters(self) -> int:
         return sum({teacher.source: teacher.parameters for teacher in self.live.values()}.values())
 
@@ -50,15 +81,21 @@ class Job:
 
 def open_job(settings: Settings, prepared: Mapping[str, Prepared]) -> Job:
     teachers = {language: ready.teacher for language, ready in prepared.items()}
-    union, start = unite({language: teacher.vocabulary for language, teacher in teachers.items()}), find_start(settings)
-    if start:
-        rows_in_start(start, union)
+    vocabularies = {language: teacher.vocabulary for language, teacher in teachers.items()}
+    union, start = unite(vocabularies, "".join(it.characters for it in prepared.values())), find_start(settings)
+    if settings.vocabulary == "used":
+        union = union.pruned(sum(TokenStore.open(it.folder).student_counts for it in prepared.values()) > 0)
     student = student_config(settings, len(union), start)
     corpora: dict[str, RowSource] = {
         language: CachedCorpus(ready.folder, ready.manifest, settings.mask_passes)
         if ready.manifest
         else Corpus(
-            language, TokenStore.open(ready.folder), ready.teacher.vocabulary, settings, student.holdout_seq_len
+            language,
+            TokenStore.open(ready.folder),
+            ready.teacher.vocabulary,
+            settings,
+            student.holdout_seq_len,
+            Alignment(union, ready.teacher.max_length) if settings.tokenization == "student" else None,
         )
         for language, ready in prepared.items()
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 from streamdistill.data.corpus import unknown_share
 from streamdistill.data.sources import find_files, is_on_disk
 from streamdistill.data.store import TokenStore
-from streamdistill.data.tokenizing import tokenize_corpus
+from streamdistill.data.text import CorpusText
 from streamdistill.errors import UserError
 from streamdistill.files import folder_bytes
 from streamdistill.progress import Progress
@@ -21,7 +21,7 @@ from streamdistill.teachers.cache.checks import adopt_cache_settings, check_file
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import teacher_info
 from streamdistill.units import size
-from streamdistill.vocabulary.union import SPECIAL_TOKENS
+from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary, unite
 
 _MAX_UNKNOWN = 0.5
 
@@ -33,6 +33,7 @@ class Prepared:
     teacher: loading.TeacherInfo
     folder: Path  # its token store, or its cache
     manifest: Manifest | None = None  # of the cache
+    characters: str = ""  # of its text, where the student reads that in its own tokens
 
 
 def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
@@ -55,9 +56,18 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
             teachers[language] = inspect(loading.locate(settings.teachers[language]))
             _check_limits(teachers[language], settings)
 
+    texts, characters = {}, dict.fromkeys(live, "")
+    for language in live:
+        with _about("corpus", language):
+            texts[language] = CorpusText(language, settings, progress)
+            if settings.tokenization == "student":
+                characters[language] = texts[language].characters()
+    vocabularies = {language: teacher.vocabulary for language, teacher in teachers.items()}
+    union = unite(vocabularies, "".join(characters.values())) if settings.tokenization == "student" else None
     for language, teacher in teachers.items():
         with _about("corpus", language):
-            prepared[language] = Prepared(teacher, _tokenize(language, teacher, settings, progress).folder)
+            store = _tokenize(texts[language], teacher, union)
+            prepared[language] = Prepared(teacher, store.folder, characters=characters[language])
     return {language: prepared[language] for language in settings.teachers}
 
 
@@ -71,8 +81,8 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
     progress.note("ready: training with these inputs now works under HF_HUB_OFFLINE=1")
 
 
-def _tokenize(language: str, teacher: loading.TeacherInfo, settings: Settings, progress: Progress) -> TokenStore:
-    store = tokenize_corpus(language, settings, teacher.vocabulary, progress)
+def _tokenize(text: CorpusText, teacher: loading.TeacherInfo, union: UnionVocabulary | None = None) -> TokenStore:
+    store = text.tokens(teacher.vocabulary, union)
     if (unknown := unknown_share(store, teacher.vocabulary)) > _MAX_UNKNOWN:
         raise UserError(
             f"its teacher {teacher.source.name} reads {unknown:.0%} of it as unknown tokens, so it is in another "
@@ -92,7 +102,7 @@ def _prepare_cached(manifest: Manifest, settings: Settings, progress: Progress) 
     if sources and (sources != manifest.corpus.sources or all(map(is_on_disk, sources))):
         stored = {name: {language: it} for name, it in manifest.corpus.reading_options.items() if it is not None}
         as_then = settings.model_copy(update={name: stored[name] for name in stored.keys() - settings.model_fields_set})
-        store = _tokenize(language, teacher, as_then, progress)
+        store = _tokenize(CorpusText(language, as_then, progress), teacher)
         if store.fingerprint != manifest.corpus.fingerprint:
             raise UserError(f"it was made from another corpus than {', '.join(sources)}; drop that --corpus")
     return Prepared(teacher, folder, manifest)
@@ -102,6 +112,11 @@ def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:
     name, limit = teacher.source.name, teacher.max_length
     if limit and settings.seq_len > limit:
         raise UserError(f"--seq-len {settings.seq_len} is past the {limit} tokens that {name} reads; lower it")
+    if settings.tokenization == "teacher" and not teacher.vocabulary.is_wordpiece:
+        raise UserError(
+            f"{name} has no WordPiece tokenizer, so a BERT cannot train on its tokens; it can teach live with "
+            "--tokenization student, but not through a cache"
+        )
     if settings.top_k > teacher.vocabulary.size:
         raise UserError(f"--top-k {settings.top_k} is more than the {teacher.vocabulary.size} entries of {name}")
 

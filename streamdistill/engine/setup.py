@@ -55,6 +55,9 @@ def start(
     if job.cached:
         ranks.together(lambda: _check_shards(job, ranks, progress))
     progress.note(_summary(job, layout, ranks))
+    if state is None:
+        ranks.once_per_machine(lambda: job.body)  # it may have to download a cached language's teacher
+        progress.note(f"starting from {job.body.description}")
     if settings.warmup_steps > settings.steps:
         progress.note(f"the warm-up of {settings.warmup_steps:,} steps outlasts the run, so --lr is never reached")
     if ranks.device.type == "cpu":

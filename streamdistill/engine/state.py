@@ -50,7 +50,7 @@ def restore(engine: Engine, state: State) -> None:
     """Into a new engine whose module was given `state.weights`. Its fp32 copy was made from their rounded form."""
     fresh_scaler = loss_scaler(engine)
     _idle_step(engine)
-    for name, parameter in engine.module.stock.named_parameters():
+    for name, parameter in engine.module.named_weights():
         _scatter(engine, parameter, state.weights[name], None)
         for moment in MOMENTS if state.moments else ():
             _scatter(engine, parameter, state.moments[f"{moment}/{name}"], moment)
@@ -71,7 +71,8 @@ def _idle_step(engine: Engine) -> None:
         group["lr"] = 0.0
     ids = torch.ones((1, 1), dtype=torch.long, device=engine.device)
     for _ in range(engine.gradient_accumulation_steps()):
-        engine.backward(engine(ids, None, ids[0] - 1).float().sum() * 0)
+        logits, projected = engine(ids, None, ids[0] - 1)
+        engine.backward(sum(it.float().sum() for it in (logits, *projected)) * 0)
         engine.step()
     if engine.zero_optimization_stage() in (1, 2):
         # They map the state as soon as the first parameter group has any, and so miss the second group's.
@@ -81,7 +82,7 @@ def _idle_step(engine: Engine) -> None:
 
 def _gathered(engine: Engine, moment: str | None) -> Iterator[tuple[str, Tensor]]:
     access = import_deepspeed().utils
-    for name, parameter in engine.module.stock.named_parameters():
+    for name, parameter in engine.module.named_weights():
         if not engine.zero_optimization():
             tensor = engine.basic_optimizer.state[parameter][moment] if moment else parameter
         elif moment:

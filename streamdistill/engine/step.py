@@ -1,43 +1,27 @@
 """One training step: batch, teacher targets, loss, update."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from streamdistill.data import draws, tensors
 from streamdistill.engine import library, schedule
+from streamdistill.engine.beginning import Beginning
 from streamdistill.engine.deepspeed_file import DeepSpeedFile
 from streamdistill.engine.job import Job
 from streamdistill.engine.layout import Layout, deepspeed_config
 from streamdistill.engine.ranks import Ranks
 from streamdistill.engine.state import State, restore
+from streamdistill.engine.work import Totals, Work
 from streamdistill.errors import RunError
 from streamdistill.student.loss import token_losses
+from streamdistill.student.matching import state_loss, state_targets
 from streamdistill.student.model import Student
-from streamdistill.student.start import starting_weights
 from streamdistill.teachers.cache.reading import CachedTeacher
 from streamdistill.teachers.live import LiveTeacher
-from streamdistill.teachers.targets import Remapper, Teacher
-
-
-@dataclass(frozen=True)
-class Work:
-    """This rank's part of a step, with the counts of the whole global batch."""
-
-    step: int
-    micro_batches: list[tensors.MicroBatch]
-    masked: dict[str, int]
-    token_count: int
-    sequences: dict[str, int]
-
-    @property
-    def masked_count(self) -> int:
-        return max(sum(self.masked.values()), 1)
+from streamdistill.teachers.targets import Remapper, Teacher, TopK
 
 
 class Trainer:
@@ -58,7 +42,9 @@ class Trainer:
         if settings.kd_weight != 0:
             self.teachers = {**teachers, **dict.fromkeys(job.cached, CachedTeacher())}
         self.remapper = Remapper(job.union, ranks.device)
-        state = state or State(starting_weights(job.start, job.student, job.union, settings.seed))
+        beginning = Beginning(job, teachers, ranks)
+        self._scales = beginning.scales
+        state = state or State(beginning.first_weights(layout.precision))
         student = Student(job.student, state.weights).to(ranks.device)
         optimizer = library.adamw(student, settings.lr, settings.weight_decay, file.adam)
         self.engine = library.start_engine(student, optimizer, deepspeed_config(settings, file, layout))
@@ -73,7 +59,7 @@ class Trainer:
         starts = range(self.ranks.rank * rows, (self.ranks.rank + 1) * rows, size)
         micro_batches = [tensors.stage(batch.cut(start, start + size), self.ranks.device) for start in starts]
         sequences = {language: len(batch.groups.get(language, ())) for language in self.job.corpora}
-        masked = {language: len(rows.labels) for language, rows in batch.groups.items()}
+        masked = {language: len(rows.as_student_reads.labels) for language, rows in batch.groups.items()}
         return Work(step, micro_batches, masked, batch.token_count, sequences)
 
     def step(self, work: Work, wants_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
@@ -81,24 +67,31 @@ class Trainer:
         settings, engine, device = self.job.settings, self.engine, self.ranks.device
         weight, rate = schedule.kd_weight(settings, work.step), schedule.learning_rate(settings, work.step)
         library.set_learning_rate(engine, rate)
-        # DeepSpeed averages over ranks and micro-batches. This turns that into a mean over all masked tokens.
-        scale = self.ranks.size * self.layout.accumulation / work.masked_count
-        sums = {language: torch.zeros(2, device=device) for language in work.masked}
+        # DeepSpeed averages over ranks and micro-batches. This turns that into means over the global batch.
+        scale = self.ranks.size * self.layout.accumulation
+        kd_share, mlm_share = weight / work.masked_count, (1 - weight) / work.masked_count
+        hidden_share = weight * settings.hidden_weight / work.token_count
+        totals = Totals(work, device)
 
         for number, staged in enumerate(work.micro_batches):
             micro_batch = tensors.to_device(staged, device)
             inputs = self.remapper.inputs(micro_batch)
-            targets = self.remapper.targets(micro_batch, self.teachers, settings.top_k) if self.teachers else None
+            tops = {
+                name: it.top_k(micro_batch[name], settings.top_k)
+                for name, it in self.teachers.items()
+                if name in micro_batch
+            }
+            targets = self.remapper.targets(micro_batch, tops, settings.targets == "tail") if tops else None
             torch.manual_seed(draws.key("dropout", settings.seed, work.step, self.ranks.rank, number))
-            kd, mlm = token_losses(
-                engine(inputs.input_ids, inputs.attention_mask, inputs.positions), inputs.labels, targets
-            )
-            engine.backward((weight * kd + (1 - weight) * mlm).sum() * scale)
-            by_language = torch.stack([kd, mlm]).detach().split([len(it.labels) for it in micro_batch.values()], dim=1)
-            for language, losses in zip(micro_batch, by_language, strict=True):
-                sums[language] += losses.sum(dim=1)
+            groups = tensors.row_groups(micro_batch, self._scales)
+            logits, projected = engine(inputs.input_ids, inputs.attention_mask, inputs.positions, groups)
+            kd, mlm = token_losses(logits, inputs.labels, targets)
+            hidden = self._hidden_loss(micro_batch, tops, projected)
+            del logits  # or they would stay through the backward pass
+            engine.backward(scale * (kd_share * kd.sum() + mlm_share * mlm.sum() + hidden_share * hidden))
+            totals.add(micro_batch, kd, mlm, hidden)
             if engine.is_gradient_accumulation_boundary():
-                means = self._agree(sums, work, wants_to_stop())
+                losses, self.stopping = totals.agree(wants_to_stop())
             engine.step()
 
         norm = library.gradient_norm(engine)
@@ -107,8 +100,8 @@ class Trainer:
         self.steps_done, self.skipped_steps = work.step, self.skipped_steps + (norm is None)
         return {
             "step": work.step,
-            "loss": weight * means["kd_loss"] + (1 - weight) * means["mlm_loss"],
-            **means,
+            "loss": weight * losses["kd_loss"] + (1 - weight) * losses["mlm_loss"],
+            **losses,
             "lambda": weight,
             "lr": rate,
             "grad_norm": norm,  # None if fp16 overflowed, and the update was skipped
@@ -116,14 +109,13 @@ class Trainer:
             "sequences": work.sequences,
         } | ({"skipped_steps": self.skipped_steps} if self.layout.precision == "fp16" else {})
 
-    def _agree(self, sums: Mapping[str, Tensor], work: Work, wants_to_stop: bool) -> dict[str, Any]:
-        """The mean losses over all ranks. This wait for the device comes before the update, to keep a NaN from it."""
-        shared = torch.stack([*sums.values(), torch.full([2], float(wants_to_stop), device=self.ranks.device)])
-        dist.all_reduce(shared)
-        *totals, (wishes, _) = shared.tolist()
-        kd, mlm = map(sum, zip(*totals, strict=True))
-        if not math.isfinite(kd + mlm):
-            raise RunError(f"the loss is not finite at step {work.step}; lower --lr, or use --precision bf16 or fp32")
-        self.stopping = wishes > 0
-        own = {name: it[1] / count for (name, count), it in zip(work.masked.items(), totals, strict=True) if count}
-        return {"kd_loss": kd / work.masked_count, "mlm_loss": mlm / work.masked_count, "language_loss": own}
+    def _hidden_loss(
+        self, micro_batch: tensors.MicroBatch, tops: Mapping[str, TopK], projected: list[Tensor]
+    ) -> Tensor:
+        loss = torch.zeros((), device=self.ranks.device)
+        for (language, scale), states in zip(self._scales.items(), projected, strict=True):
+            if language in tops and (teachers_states := tops[language].states) is not None:
+                loss = loss + state_loss(states, state_targets(micro_batch[language], teachers_states, scale))
+            else:
+                loss = loss + states.sum()  # of no rows, but ZeRO expects a gradient from every rank
+        return loss

@@ -47,7 +47,7 @@ class Validation:
     def _score(self, model: Model, rows: MaskedRows) -> Scores:
         ranks, device = self._ranks, self._ranks.device
         size = min(self._chunk_rows, -(-len(rows) // ranks.size))
-        sums = torch.zeros(2, dtype=torch.float64, device=device)
+        sums = torch.zeros(3, dtype=torch.float64, device=device)
         for first in range(0, len(rows), size * ranks.size):
             start = first + ranks.rank * size
             # Under ZeRO 3 all ranks must run the model equally often, so one with no rows left repeats the first.
@@ -57,8 +57,9 @@ class Validation:
             if not spare:
                 sums[0] += torch.nn.functional.cross_entropy(logits.float(), labels, reduction="sum")
                 sums[1] += (logits.argmax(dim=-1) == labels).sum()
+                sums[2] += len(labels)
         dist.all_reduce(sums)
-        loss, accuracy = (sums / len(rows.labels)).tolist()
+        loss, accuracy = (sums[:2] / sums[2]).tolist()
         return {"loss": loss, "accuracy": accuracy}
 
 
@@ -68,7 +69,7 @@ def _teacher_answers(teacher: LiveTeacher, rows: TensorRows) -> tuple[Tensor, Te
 
 def _student_answers(trainer: Trainer, language: str, rows: TensorRows) -> tuple[Tensor, Tensor]:
     inputs = trainer.remapper.inputs({language: rows})
-    return trainer.engine(inputs.input_ids, inputs.attention_mask, inputs.positions), inputs.labels
+    return trainer.engine(inputs.input_ids, inputs.attention_mask, inputs.positions)[0], inputs.labels
 
 
 def _prefixed(prefix: str, scores: Scores) -> Scores:

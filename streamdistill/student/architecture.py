@@ -62,7 +62,7 @@ def _named_shape(student: str) -> dict[str, Any]:
 
 
 def _started_shape(settings: Settings, start: Start) -> dict[str, Any]:
-    shape = _read_config(Path(start.model.source.name, "config.json"))
+    shape = _known_keys(start.config.to_dict())
     named = _named_shape(settings.student) if "student" in settings.model_fields_set else {}
     for name in ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size"):
         if named.get(name, shape[name]) != shape[name]:
@@ -81,8 +81,12 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise UserError(f"--student {path} is not JSON: {error}") from None
     if not isinstance(shape, dict) or shape.get("model_type", "bert") != "bert" or shape.get("is_decoder"):
         raise UserError(f"--student {path} must describe a BERT encoder")
-    known = BertConfig().to_dict()
-    if "model_type" not in shape and (unknown := sorted(shape.keys() - known.keys())):
+    if "model_type" not in shape and (unknown := sorted(shape.keys() - BertConfig().to_dict().keys())):
         # A file that transformers saved may hold anything. In one written by hand, this is a slip.
         raise UserError(f"--student {path}: BertConfig has no '{unknown[0]}'")
+    return _known_keys(shape)
+
+
+def _known_keys(shape: dict[str, Any]) -> dict[str, Any]:
+    known = BertConfig().to_dict()
     return {name: value for name, value in shape.items() if name in known and name != "_name_or_path"}

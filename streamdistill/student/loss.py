@@ -5,6 +5,8 @@ from torch import Tensor
 
 from streamdistill.teachers.targets import Targets
 
+_SMALLEST_REST = 1e-6  # below this, fp32 cannot tell it from 0
+
 
 def token_losses(logits: Tensor, labels: Tensor, targets: Targets | None) -> tuple[Tensor, Tensor]:
     """Cross-entropy to the teachers' targets (0 without any), and to the true tokens: [masked] each."""
@@ -13,4 +15,14 @@ def token_losses(logits: Tensor, labels: Tensor, targets: Targets | None) -> tup
         return logprobs.new_zeros(len(labels)), -logprobs.gather(1, labels[:, None])[:, 0]
     # One gather for both, since the backward pass of each fills a tensor the size of the logits.
     picked = logprobs.gather(1, torch.cat([labels[:, None], targets.student_ids], dim=1))
-    return -(targets.probabilities * picked[:, 1:]).sum(dim=1), -picked[:, 0]
+    kd = -(targets.probabilities * picked[:, 1:]).sum(dim=1)
+    if targets.tail is not None:
+        kd = kd - targets.tail * _rest(targets.student_ids, picked[:, 1:]).log()
+    return kd, -picked[:, 0]
+
+
+def _rest(student_ids: Tensor, logprobs: Tensor) -> Tensor:
+    """The student's probability outside these ids, each counted once: [masked]."""
+    ordered, order = student_ids.sort(dim=1)
+    distinct = ordered.diff(dim=1, prepend=ordered[:, :1] - 1) != 0
+    return (1 - (logprobs.gather(1, order).exp() * distinct).sum(dim=1)).clamp(min=_SMALLEST_REST)

@@ -1,25 +1,45 @@
 """The module that DeepSpeed trains."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 from transformers import BertConfig, BertForMaskedLM
 from transformers.initialization import no_init_weights
 
-from streamdistill.bert.forward import masked_logits
+from streamdistill.bert.forward import logits_and_states
+
+PROJECTIONS = "projections"
 
 
 class Student(torch.nn.Module):
-    """A stock `BertForMaskedLM` whose head runs on masked positions only."""
+    """A stock `BertForMaskedLM` whose head runs on masked positions only.
+
+    Beside it are the projections of its states to each matched teacher's, which only training needs.
+    """
 
     def __init__(self, config: BertConfig, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.stock = stock_model(config, weights)
+        own = {name.partition(".")[2]: it for name, it in weights.items() if name.startswith(PROJECTIONS)}
+        widths = (len(own[f"{number}.bias"]) for number in range(len(own) // 2))
+        self.projections = torch.nn.ModuleList(torch.nn.Linear(config.hidden_size, width) for width in widths)
+        self.projections.load_state_dict(own)
 
-    def forward(self, student_ids: Tensor, attention_mask: Tensor | None, positions: Tensor) -> Tensor:
-        """Logits [masked, vocabulary]. With no positions the head still runs, as ZeRO needs on every rank."""
-        return masked_logits(self.stock, student_ids, attention_mask, positions)
+    def forward(
+        self, student_ids: Tensor, attention_mask: Tensor | None, positions: Tensor, groups: Sequence[slice] = ()
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Logits [masked, vocabulary], and each projection of its group of rows.
+
+        Every part runs even with no positions or rows, as ZeRO needs on every rank.
+        """
+        logits, states = logits_and_states(self.stock, student_ids, attention_mask, positions)
+        groups = groups or [slice(0)] * len(self.projections)
+        return logits, [project(states[rows]) for project, rows in zip(self.projections, groups, strict=True)]
+
+    def named_weights(self) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        yield from self.stock.named_parameters()
+        yield from self.projections.named_parameters(PROJECTIONS)
 
 
 def stock_model(config: BertConfig, weights: Mapping[str, Tensor]) -> BertForMaskedLM:

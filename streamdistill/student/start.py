@@ -1,59 +1,60 @@
-"""`--init`: starting from an exported student."""
+"""`--init`: which model the student starts from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from torch import Tensor
-from transformers import BertConfig, BertForMaskedLM
+from transformers import AutoConfig, BertConfig
 
 from streamdistill.errors import UserError
 from streamdistill.settings import Settings
+from streamdistill.student.body import misfit
 from streamdistill.teachers import loading
-from streamdistill.vocabulary.union import UnionVocabulary, unite
-
-_VOCABULARY_ROWS = ("bert.embeddings.word_embeddings.weight", "cls.predictions.bias")
+from streamdistill.teachers.loading import TeacherInfo
 
 
 @dataclass(frozen=True)
 class Start:
-    model: loading.TeacherInfo
+    """A model that `--init` names."""
+
+    model: TeacherInfo
     config: BertConfig
 
 
+@dataclass(frozen=True)
+class Body:
+    model: TeacherInfo | None  # None for random weights
+    description: str
+
+
 def find_start(settings: Settings) -> Start | None:
-    if settings.init == "random":
+    if settings.init in ("random", "teachers"):
         return None
     folder = Path(settings.init).expanduser()
-    folder = folder / "model" if (folder / "model").is_dir() else folder  # a run folder will do
     try:
-        if not folder.is_dir():
-            raise UserError("expected 'random', or the folder of an exported student")
-        model = loading.inspect(loading.locate(str(folder)))
+        model = loading.inspect(loading.locate(str(folder / "model") if (folder / "model").is_dir() else settings.init))
         if model.architecture != "bert":
             raise UserError(f"it is a {model.architecture} model, and the student is a BERT")
     except UserError as error:
         raise UserError(f"--init {settings.init}: {error}") from None
-    return Start(model, BertConfig.from_pretrained(folder))
+    return Start(model, loading.from_pretrained(BertConfig, model.source, "config"))
 
 
-def rows_in_start(start: Start, union: UnionVocabulary) -> list[int]:
-    """For each of the student's entries, its id in the model to start from. The teachers' order may have changed."""
-    own = unite({"": start.model.vocabulary})
-    tokens = list(own.student_ids)
-    ids = {tokens[own.lookups[""][number]]: number for number in start.model.vocabulary.entries}
-    if missing := [token for token in union.student_ids if token not in ids]:
-        raise UserError(
-            f"--init {start.model.source.name} lacks {len(missing):,} entries of these teachers' vocabularies, such as "
-            f"'{missing[0]}'; give the teachers that it was trained with"
-        )
-    return [ids[token] for token in union.student_ids]
-
-
-def starting_weights(start: Start | None, config: BertConfig, union: UnionVocabulary, seed: int) -> dict[str, Tensor]:
-    if start is None:
-        torch.manual_seed(seed)
-        return {name: parameter.detach() for name, parameter in BertForMaskedLM(config).named_parameters()}
-    weights = dict(loading.load_model(start.model.source, torch.float32).named_parameters())
-    rows = torch.tensor(rows_in_start(start, union))
-    return weights | {name: weights[name][rows] for name in _VOCABULARY_ROWS}
+def choose_body(
+    settings: Settings, start: Start | None, teachers: Mapping[str, TeacherInfo], student: BertConfig
+) -> Body:
+    """Of the teachers, the first whose layers fit. The default gives way to random weights if none does."""
+    if start:
+        return Body(start.model, f"the layers of {settings.init}")
+    if settings.init == "random":
+        return Body(None, "random weights")
+    misfits = []
+    for language, teacher in teachers.items():
+        reason = misfit(loading.from_pretrained(AutoConfig, teacher.source, "config"), student)
+        if reason is None:
+            return Body(teacher, f"the layers of the '{language}' teacher, {teacher.source.name}")
+        misfits.append(f"that of '{language}' {reason}")
+    problem = f"no teacher's layers fit the student: {', and '.join(misfits)}"
+    if "init" in settings.model_fields_set:
+        raise UserError(f"--init teachers: {problem}; choose another --student, or --init random")
+    return Body(None, f"random weights, as {problem}")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from tokenizers import Tokenizer
 from tokenizers.models import WordPiece
 from transformers import AutoModelForMaskedLM, AutoTokenizer, PreTrainedModel
 
@@ -106,9 +107,11 @@ def load_tokenizer(source: ModelSource, **options: Any) -> Any:
 def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
     tokenizer = load_tokenizer(source)
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None or not isinstance(backend.model, WordPiece):
-        kind = type(backend.model if backend else tokenizer).__name__
-        raise UserError(f"{source.name} has a {kind} tokenizer, and only WordPiece vocabularies can be merged")
+    if backend is None or not _can_merge(backend):
+        raise UserError(
+            f"{source.name} has a {type(tokenizer).__name__}, and only fast WordPiece, byte-level BPE and "
+            "SentencePiece tokenizers can be merged"
+        )
     roles = {role: getattr(tokenizer, f"{role}_token_id") for role in SpecialIds._fields}
     for role, teacher_id in roles.items():
         if teacher_id is None:
@@ -120,6 +123,15 @@ def load_vocabulary(source: ModelSource, head_rows: int) -> TeacherVocabulary:
             "give it the tokenizer that it was trained with"
         )
     return vocabulary
+
+
+def _can_merge(tokenizer: Tokenizer) -> bool:
+    """Its pieces must tell where a word starts. Those of XLM and its kin tell where one ends."""
+    if isinstance(tokenizer.model, WordPiece):
+        return True
+    pieces = tokenizer.encode("a a", add_special_tokens=False).tokens
+    marks_ends = getattr(tokenizer.model, "end_of_word_suffix", None)
+    return bool(tokenizer.decoder) and not marks_ends and any(piece[:1] in ("Ġ", "▁") for piece in pieces)
 
 
 def from_pretrained(loader: Any, source: ModelSource, what: str, **options: Any) -> Any:

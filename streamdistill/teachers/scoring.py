@@ -23,7 +23,7 @@ class Scorer:
 
     def score(self, rows: MaskedRows) -> MaskedRows:
         """The rows with their top k."""
-        return _with_answers(rows, [self.teacher.top_k(chunk, self.k) for chunk in self._chunks(rows)])
+        return _with_answers(rows, [TopK(*self.teacher.top_k(chunk, self.k)[:2]) for chunk in self._chunks(rows)])
 
     def score_and_judge(self, rows: MaskedRows) -> tuple[MaskedRows, dict[str, float]]:
         """Also the teacher's loss and accuracy on them."""
@@ -43,7 +43,10 @@ class Scorer:
 
 
 def _with_answers(rows: MaskedRows, tops: list[TopK]) -> MaskedRows:
-    teacher_ids, logprobs = (torch.cat(parts).cpu() for parts in zip(*tops, strict=True))
+    teacher_ids, logprobs = (
+        torch.cat([it.teacher_ids for it in tops]).cpu(),
+        torch.cat([it.logprobs for it in tops]).cpu(),
+    )
     if logprobs.isnan().any():
         raise RunError("a teacher's answers are not finite; use --precision bf16 or fp32")
     return replace(rows, topk_ids=teacher_ids.numpy(), topk_logprobs=logprobs.numpy())

@@ -1,4 +1,4 @@
-"""One teacher's WordPiece vocabulary, and which of its entries text can produce."""
+"""One teacher's vocabulary, and which of its entries text can produce."""
 
 import hashlib
 import json
@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
 
-CONTINUATION = "##"
+from streamdistill.vocabulary.pieces import CONTINUATION, spellings, wordpiece
 
 
 class SpecialIds(NamedTuple):
@@ -35,9 +36,19 @@ class TeacherVocabulary:
         tokenizer.encode_special_tokens = True  # a literal "[MASK]" in a document stays text
         return tokenizer
 
+    @property
+    def is_wordpiece(self) -> bool:
+        return isinstance(self.tokenizer.model, WordPiece)
+
     @cached_property
     def entries(self) -> dict[int, str]:
-        """Token strings in the order of their ids, with word continuations marked as the student marks them."""
+        """Token strings in the order of their ids, with word continuations marked as the student marks them.
+
+        Of another family's pieces, those that have no such form are left out.
+        """
+        if not self.is_wordpiece:
+            entries = {number: piece for number, text in self._spellings.items() if (piece := wordpiece(text))}
+            return dict(sorted((entries | {it: self.tokenizer.id_to_token(it) for it in self.special}).items()))
         prefix = self.tokenizer.model.continuing_subword_prefix
         return {
             teacher_id: CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token
@@ -47,7 +58,7 @@ class TeacherVocabulary:
     @cached_property
     def added_words(self) -> dict[int, str]:
         """Entries that are matched in text before it is split into words, such as AraBERT's link marker."""
-        added = self.tokenizer.get_added_tokens_decoder()
+        added = self.tokenizer.get_added_tokens_decoder() if self.is_wordpiece else {}
         return {i: token.content for i, token in added.items() if not token.special and i not in self.special}
 
     @cached_property
@@ -65,10 +76,18 @@ class TeacherVocabulary:
         return possible
 
     @cached_property
+    def blank(self) -> NDArray[np.bool_]:
+        """For each head row, whether it stands for nothing but white space."""
+        blank = np.zeros(self.size, dtype=np.bool_)
+        blank[[number for number, text in self._spellings.items() if not text.strip()]] = True
+        return blank
+
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that cut text alike, whichever version of `tokenizers` saved them."""
         saved = json.loads(self.tokenizer_json)
         rules = [saved["normalizer"], saved["pre_tokenizer"], self.special, self.entries, self.added_words]
+        rules += [] if self.is_wordpiece else [saved["model"]]  # its merges or its scores decide the cuts
         return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
 
     def normalize(self, text: str) -> str:
@@ -80,7 +99,13 @@ class TeacherVocabulary:
         splitter, text = self.tokenizer.pre_tokenizer, self.normalize(text)
         return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
 
+    @cached_property
+    def _spellings(self) -> dict[int, str]:
+        return {} if self.is_wordpiece else spellings(self.tokenizer)
+
     def _stays_whole(self, token: str) -> bool:
+        if not self.is_wordpiece:
+            return True
         if token.startswith(CONTINUATION) and token != CONTINUATION:
             token = "x" + token.removeprefix(CONTINUATION)
         return self.words(token) == [token]

@@ -1,12 +1,17 @@
 """The student's vocabulary: the set union of its teachers', with special tokens matched by role."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 from transformers import BertTokenizer
 
+from streamdistill.vocabulary.pieces import CONTINUATION, stands_alone
 from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -18,6 +23,7 @@ class UnionVocabulary:
     teachers: Mapping[str, TeacherVocabulary]
     student_ids: dict[str, int]
     lookups: dict[str, NDArray[np.int64]]  # by language: [teacher's size], from its ids to the student's
+    renumbered: NDArray[np.int64]  # from the ids before any pruning, which token stores hold
 
     def __len__(self) -> int:
         return len(self.student_ids)
@@ -26,21 +32,55 @@ class UnionVocabulary:
         """How many entries the teachers of two languages share."""
         return len(np.intersect1d(self.lookups[first], self.lookups[second]))
 
+    @cached_property
+    def possible(self) -> dict[str, NDArray[np.bool_]]:
+        """By language: for each of the teacher's head rows, whether it can be the student's right answer."""
+        return {name: it.possible & (self.lookups[name] != STUDENT_SPECIAL.unk) for name, it in self.teachers.items()}
+
+    @cached_property
+    def ordinary_ids(self) -> dict[str, NDArray[np.int64]]:
+        return {language: np.flatnonzero(possible) for language, possible in self.possible.items()}
+
+    @cached_property
+    def opening_lookups(self) -> dict[str, NDArray[np.int64]]:
+        """For the place after a bracket, where a BPE or SentencePiece piece with no space before it starts a word."""
+        tokens = (token.removeprefix(CONTINUATION) for token in self.student_ids)
+        opening = np.array([self.student_ids.get(token, STUDENT_SPECIAL.unk) for token in tokens])
+        return {name: it if self.teachers[name].is_wordpiece else opening[it] for name, it in self.lookups.items()}
+
     def tokenizer(self, max_length: int) -> BertTokenizer:
-        """The student's tokenizer. It loses case or accents only if every teacher's does."""
-        teachers = self.teachers.values()
-        tokenizer = BertTokenizer(
-            vocab=dict(self.student_ids),
-            do_lower_case=all(teacher.normalize("A") == "a" for teacher in teachers),
-            strip_accents=all(teacher.normalize("ż") == "z" for teacher in teachers),
-            tokenize_chinese_chars=any(len(teacher.words("中文")) == 2 for teacher in teachers),
-            model_max_length=max_length,
-        )
-        tokenizer.add_tokens([word for teacher in teachers for word in teacher.added_words.values()])
+        """The student's tokenizer."""
+        tokenizer = BertTokenizer(vocab=dict(self.student_ids), model_max_length=max_length, **_rules(self.teachers))
+        tokenizer.add_tokens([word for teacher in self.teachers.values() for word in teacher.added_words.values()])
         return tokenizer
 
+    @cached_property
+    def text_tokenizer(self) -> Tokenizer:
+        """The same for documents, in which a literal "[MASK]" stays text."""
+        tokenizer = self.tokenizer(max_length=2**31).backend_tokenizer
+        tokenizer.encode_special_tokens = True
+        return tokenizer
 
-def unite(teachers: Mapping[str, TeacherVocabulary]) -> UnionVocabulary:
+    @cached_property
+    def fingerprint(self) -> str:
+        added = [teacher.added_words for teacher in self.teachers.values()]
+        return hashlib.sha256(json.dumps([[*self.student_ids], _rules(self.teachers), added]).encode()).hexdigest()
+
+    def pruned(self, used: NDArray[np.bool_]) -> "UnionVocabulary":
+        """Longest-first matching never chose the entries that go, so it cuts the same text into the same pieces."""
+        always = {
+            *SPECIAL_TOKENS,
+            *(word for teacher in self.teachers.values() for word in teacher.added_words.values()),
+        }
+        kept = used | [token in always or len(token.removeprefix(CONTINUATION)) == 1 for token in self.student_ids]
+        renumbered = np.where(kept, np.cumsum(kept) - 1, STUDENT_SPECIAL.unk)
+        student_ids = {token: int(renumbered[old]) for token, old in self.student_ids.items() if kept[old]}
+        lookups = {language: renumbered[lookup] for language, lookup in self.lookups.items()}
+        return UnionVocabulary(self.teachers, student_ids, lookups, renumbered)
+
+
+def unite(teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] = ()) -> UnionVocabulary:
+    """After the teachers' entries come those that it takes to spell any word of `characters`."""
     student_ids = dict(zip(SPECIAL_TOKENS, STUDENT_SPECIAL, strict=True))
     lookups = {}
     for language, teacher in teachers.items():
@@ -50,4 +90,23 @@ def unite(teachers: Mapping[str, TeacherVocabulary]) -> UnionVocabulary:
             if teacher_id < teacher.size:
                 lookup[teacher_id] = student_ids.setdefault(roles.get(teacher_id, token), len(student_ids))
         lookups[language] = lookup
-    return UnionVocabulary(teachers, student_ids, lookups)
+    for token in _spelling_entries(characters, _rules(teachers)):
+        student_ids.setdefault(token, len(student_ids))
+    return UnionVocabulary(teachers, student_ids, lookups, np.arange(len(student_ids)))
+
+
+def _rules(teachers: Mapping[str, TeacherVocabulary]) -> dict[str, bool]:
+    """The student's tokenizer loses case or accents only if every teacher's does."""
+    return {
+        "do_lower_case": all(it.normalize("A").strip("▁ ") == "a" for it in teachers.values()),
+        "strip_accents": all(it.normalize("ż").strip("▁ ") == "z" for it in teachers.values()),
+        "tokenize_chinese_chars": any(not it.is_wordpiece or len(it.words("中文")) == 2 for it in teachers.values()),
+    }
+
+
+def _spelling_entries(characters: Iterable[str], rules: dict[str, bool]) -> Iterable[str]:
+    normalizer = BertTokenizer(**rules).backend_tokenizer.normalizer
+    for character in sorted(set("".join(normalizer.normalize_str(" ".join(characters)).split()))):
+        yield character
+        if not stands_alone(character) or (character.isalpha() and not rules["tokenize_chinese_chars"]):
+            yield CONTINUATION + character

@@ -1,7 +1,7 @@
 import pytest
 
 from streamdistill import Progress, Settings
-from streamdistill.data.tokenizing import tokenize_corpus
+from streamdistill.data.text import CorpusText
 from streamdistill.teachers.loading import inspect, locate
 
 
@@ -16,6 +16,6 @@ def tokenize(vocabulary, tmp_path_factory):
 
     def call(*sources, vocabulary=vocabulary, **values):
         settings = Settings(teachers="aa=unused", corpus={"aa": sources}, work_dir=work, **values)
-        return tokenize_corpus("aa", settings, vocabulary, Progress())
+        return CorpusText("aa", settings, Progress()).tokens(vocabulary)
 
     return call

@@ -1,5 +1,6 @@
 """A language's cache in the place of its corpus and its teacher."""
 
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from streamdistill.data.corpus import CorpusFacts
 from streamdistill.data.masking import MaskedRows
 from streamdistill.data.shuffle import BLOCK_ROWS, WINDOW_BLOCKS
 from streamdistill.data.tensors import TensorRows
+from streamdistill.errors import UserError
+from streamdistill.teachers import loading
 from streamdistill.teachers.cache.manifest import TOKENIZER, VALIDATION, Manifest
 from streamdistill.teachers.cache.shards import StoredRows, gather_rows
 from streamdistill.teachers.loading import ModelSource, TeacherInfo
@@ -63,3 +66,21 @@ def teacher_info(folder: Path, manifest: Manifest) -> TeacherInfo:
     vocabulary = TeacherVocabulary(tokenizer, SpecialIds(**teacher.special_ids), teacher.head_rows)
     source = ModelSource(teacher.name, teacher.revision)
     return TeacherInfo(source, teacher.fingerprint, vocabulary, teacher.architecture, teacher.parameters, None)
+
+
+def teacher_with_weights(language: str, teacher: TeacherInfo, given: str) -> TeacherInfo:
+    """The teacher that made a cache: where `--teachers` has it now, or at the commit that it had then."""
+    source = teacher.source
+    moved = Path(given).expanduser().is_dir()
+    try:
+        found = loading.inspect(
+            loading.locate(given if moved or not source.revision else f"{source.name}@{source.revision}")
+        )
+        if found.fingerprint != teacher.fingerprint:
+            raise UserError(f"{given} has other weights now")
+    except UserError as error:
+        raise UserError(
+            f"the student starts from the teacher that made the cache for '{language}', but {error}. "
+            "--init random needs no teacher"
+        ) from None
+    return replace(teacher, source=found.source)

@@ -1,0 +1,105 @@
+"""A corpus's text, and keeping what is made from it for later runs."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from streamdistill.data import store
+from streamdistill.data.capping import Sample, choose_sample
+from streamdistill.data.passages import Passage, passage_batches
+from streamdistill.data.readers.common import Reading
+from streamdistill.data.sources import find_parts
+from streamdistill.data.tokenizing import write_tokens
+from streamdistill.errors import UserError
+from streamdistill.files import staged, write_json
+from streamdistill.progress import Progress
+from streamdistill.settings import Settings
+from streamdistill.vocabulary.teacher import TeacherVocabulary
+from streamdistill.vocabulary.union import UnionVocabulary
+
+_CHARACTERS = "characters.npy"
+
+
+class CorpusText:
+    """A language's passages, and the work folder's store of whatever is made from them."""
+
+    def __init__(self, language: str, settings: Settings, progress: Progress) -> None:
+        self.sources, options = settings.sources(language), settings.reading_options(language)
+        self._language, self._work_folder, self._progress = language, settings.work_folder, progress
+        self._cap, reading = options.pop("max_text"), Reading(**options)
+        self._parts = find_parts(self.sources, reading)
+        self._identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
+
+    def characters(self) -> str:
+        """Each one that the text has."""
+
+        def build(folder: Path) -> dict[str, Any]:
+            found = np.zeros(sys.maxunicode + 1, dtype=np.bool_)
+            with self._passages("reading") as batches:
+                for batch in batches:
+                    found[np.frombuffer("".join(it.text for it in batch).encode("utf-32-le"), dtype="<u4")] = True
+            np.save(folder / _CHARACTERS, np.flatnonzero(found))
+            return {}
+
+        return "".join(map(chr, np.load(self._stored("characters", [], build) / _CHARACTERS).tolist()))
+
+    def tokens(self, vocabulary: TeacherVocabulary, union: UnionVocabulary | None = None) -> store.TokenStore:
+        """Under the teacher's tokenizer, and with a `union` under the student's too."""
+
+        def build(folder: Path) -> dict[str, Any]:
+            with self._passages("tokenizing") as batches:
+                summary = write_tokens(folder, batches, vocabulary, union)
+            if not summary["tokens"]:
+                raise UserError(f"{', '.join(self.sources)} is empty: it holds no text")
+            sample = self._sample
+            return summary | (
+                {"text_bytes": sample.text_bytes, "text_passages": sample.text_passages} if sample else {}
+            )
+
+        identity = [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None]
+        return store.TokenStore.open(self._stored("tokens", identity, build))
+
+    def _stored(self, kind: str, identity: list[Any], build: Callable[[Path], dict[str, Any]]) -> Path:
+        """Built only if no earlier run has left it."""
+        digest = hashlib.sha256(json.dumps([store.FORMAT_VERSION, *identity, *self._identity]).encode())
+        folder = self._work_folder / kind / digest.hexdigest()[:24]
+        try:
+            if not store.is_whole(folder):
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with FileLock(folder.with_suffix(".lock")):
+                    if not store.is_whole(folder):  # another run may have built it while this one waited
+                        with staged(folder) as draft:
+                            draft.mkdir()
+                            summary = {"format_version": store.FORMAT_VERSION, "sources": self.sources} | build(draft)
+                            sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
+                            write_json(draft / store.SUMMARY, summary | {"files": sizes})
+        except OSError as error:
+            where = self._work_folder
+            raise UserError(f"cannot write its tokens to {where} ({error.strerror}); pass --work-dir DIR") from None
+        return folder
+
+    @contextmanager
+    def _passages(self, task: str) -> Iterator[Iterator[list[Passage]]]:
+        sample = self._sample
+        with self._reading(task) as batches:
+            yield sample.select(batches) if sample else batches
+
+    @cached_property
+    def _sample(self) -> Sample | None:
+        if self._cap is None:
+            return None
+        with self._reading("sampling") as batches:
+            return choose_sample(batches, self._cap)
+
+    @contextmanager
+    def _reading(self, task: str) -> Iterator[Iterator[list[Passage]]]:
+        with self._progress.task(f"{task} {self._language}", sum(part.size for part in self._parts)) as advance:
+            yield passage_batches(self._parts, advance)

@@ -1,0 +1,35 @@
+"""Where two tokenizations of one text agree to cut it. The stretches between such cuts are its segments."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+Spans = Sequence[tuple[int, int]]  # each token's characters; a closing separator's lie just past the text's end
+
+
+def segment_starts(
+    texts: Sequence[str], first: Sequence[Spans], second: Sequence[Spans]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """For each token of all texts, whether it opens a segment. Both sides' nth segments have the same characters."""
+    characters = np.frombuffer("".join(text + "." for text in texts).encode("utf-32-le"), dtype="<u4")
+    # Spaces are not counted, as tokenizers differ in whether a word's span includes the one before it.
+    solid_before = np.concatenate([[0], np.cumsum(characters > ord(" "))])
+    origins = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
+    cuts = [_cuts(side, origins, solid_before) for side in (first, second)]
+    shared = np.zeros((2, solid_before[-1] + 2), dtype=np.bool_)  # its last column stands for no cut
+    for side, places in enumerate(cuts):
+        shared[side, places[places >= 0]] = True
+    both = shared.all(axis=0)
+    return both[cuts[0]], both[cuts[1]]
+
+
+def _cuts(spans: Sequence[Spans], origins: NDArray[np.int64], solid_before: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each token, the place of the cut before it, or -1 if it shares a character or a start with an earlier one."""
+    counts = np.array([len(it) for it in spans], dtype=np.int64)
+    flat = np.fromiter(chain.from_iterable(chain.from_iterable(spans)), dtype=np.int64).reshape(-1, 2)
+    flat[(np.cumsum(counts) - counts)[counts > 0], 0] = 0  # whatever a tokenizer drops at the start of a text
+    starts, ends = solid_before[flat + np.repeat(origins, counts)[:, None]].T
+    free_from = np.maximum.accumulate(np.maximum(ends, starts + 1))
+    return np.where(starts >= np.concatenate([[0], free_from])[:-1], starts, -1)

@@ -1,0 +1,138 @@
+"""Train students that each differ from the defaults in one way, at equal tokens, and score them beside their teachers.
+
+    python tools/ablation.py DATA --out runs/ablation
+
+DATA holds corpora/LANG.jsonl.gz, and in tasks/ the sets pos-LANG, ner-LANG and qa-LANG, for en and de. The contexts of
+the qa sets, which the corpora do not have, are the text for `mlm`. The same command continues after an interruption.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean, variance
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+import streamdistill
+from streamdistill import Progress
+from streamdistill.cli.terminal import terminal_progress
+from streamdistill.engine.metrics import read_metrics
+from streamdistill.evaluation.loading import load_splits
+from streamdistill.evaluation.protocol import Suite, TaskSettings
+from streamdistill.teachers import presets
+
+LANGUAGES = ("en", "de")
+Figures = dict[str, float]
+
+
+class Size(NamedTuple):
+    steps: int  # of 16 rows of 64 tokens
+    seeds: tuple[int, ...]
+    fine_tuning_lr: float
+    variants: dict[str, dict[str, Any]]
+
+
+SIZES = {
+    "mini": Size(
+        490,
+        (1, 2),
+        1e-3,
+        {
+            "defaults": {},
+            # Its own 1e-4 and 1% warm-up are meant for long runs, and would make it an easy opponent.
+            "thesis": {"recipe": "thesis", "lr": 1e-3, "warmup": 0.1},
+            "no-distillation": {"kd_weight": 0},
+            "no-hidden-states": {"hidden_weight": 0},
+            "teacher-tokens": {"tokenization": "teacher"},
+            "tail": {"targets": "tail"},
+        },
+    ),
+    "base": Size(244, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}, "lr-2e-4": {"lr": 2e-4}}),
+}
+
+
+def train(data: Path, out: Path, size: str, variant: str, seed: int, progress: Progress) -> Path:
+    folder, steps = out / f"{size}-{variant}-{seed}", SIZES[size].steps
+    if not (folder / "model").is_dir():
+        corpus = {language: data / "corpora" / f"{language}.jsonl.gz" for language in LANGUAGES}
+        run = {"student": size, "steps": steps, "batch_size": 16, "seq_len": 64, "seed": seed, "devices": 1}
+        files = {"eval_every": -(-steps // 4), "save_every": 0, "out": folder}
+        streamdistill.train(
+            teachers=LANGUAGES, corpus=corpus, progress=progress, **run, **files, **SIZES[size].variants[variant]
+        )
+    return folder
+
+
+def tasks(data: Path, out: Path, lr: float, seed: int) -> Iterator[TaskSettings]:
+    """Short fine-tunings on little data, as a low-resource language would have."""
+    for language in LANGUAGES:
+        splits = load_splits(TaskSettings(task="qa", data=str(data / "tasks" / f"qa-{language}")), Progress())
+        contexts = {" ".join(it.context.split()) for part in (splits.validation, *splits.tests.values()) for it in part}
+        (text := out / f"words-{language}.txt").write_text("\n".join(sorted(contexts)), encoding="utf-8")
+        yield TaskSettings(task="mlm", data=str(text), name=f"words-{language}", seeds=(1, 2), max_length=64)
+    short: dict[str, Any] = {"max_train": 300, "max_eval": 300, "epochs": 2, "batch_size": 16, "lr": lr, "seeds": seed}
+    for name in (f"{task}-{language}" for task in ("pos", "ner") for language in LANGUAGES):
+        yield TaskSettings(task=name[:3], data=str(data / "tasks" / name), **short)  # type: ignore[arg-type]
+
+
+def score(model: str, settings: Iterator[TaskSettings], progress: Progress) -> Figures:
+    evaluation = streamdistill.evaluate(
+        Suite(model={Path(model).name: model}, tasks=tuple(settings)), progress=progress
+    )
+    if Path(model).is_dir():
+        Path(model, "evaluation.json").write_text(json.dumps(evaluation.as_json()), encoding="utf-8")
+    return {f"{it.data} {it.metric}": it.mean for it in evaluation.results if not it.metric.startswith("subword")}
+
+
+def validation(run: Path, prefix: str = "") -> Figures:
+    last = read_metrics(run)[-1]["validation"]
+    scales = {"loss": 1, "accuracy": 100}
+    return {f"{it} {name}": scale * last[it][prefix + name] for it in LANGUAGES for name, scale in scales.items()}
+
+
+def markdown(rows: dict[str, list[Figures]]) -> str:
+    """Means over seeds. Two means of two seeds differ by noise alone with the standard deviation of one seed."""
+    columns = list(next(iter(rows.values()))[0])
+    means = {name: [fmean(seed[column] for seed in seeds) for column in columns] for name, seeds in rows.items()}
+    if repeated := [seeds for seeds in rows.values() if len(seeds) > 1]:
+        pooled = [fmean(variance(seed[column] for seed in seeds) for seeds in repeated) for column in columns]
+        means["noise: twice the seeds' standard deviation"] = [2 * it**0.5 for it in pooled]
+    digits = [2 if column.endswith("loss") else 1 for column in columns]
+    lines = [["", *columns], ["---", *["--:"] * len(columns)]]
+    lines += [[name, *(f"{it:.{n}f}" for it, n in zip(row, digits, strict=True))] for name, row in means.items()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def main(
+    data: Path,
+    out: Annotated[Path, typer.Option()],
+    only: Annotated[str, typer.Option(help="Only runs whose names start so, as in mini-tail-1.")] = "",
+    scoring: Annotated[bool, typer.Option(help="Also evaluate, and write the tables.")] = True,
+) -> None:
+    """Run the ablation, and write its tables to tables.md."""
+    out.mkdir(parents=True, exist_ok=True)
+    held_out: dict[str, list[Figures]] = {}
+    scores: dict[str, list[Figures]] = {}
+    with terminal_progress() as progress:
+        for name, size in SIZES.items():
+            for variant, seed in ((variant, seed) for variant in size.variants for seed in size.seeds):
+                if f"{name}-{variant}-{seed}".startswith(only):
+                    run = train(data, out, name, variant, seed, progress)
+                    held_out.setdefault(f"{name} {variant}", []).append(validation(run))
+                    if scoring:
+                        figures = score(str(run), tasks(data, out, size.fine_tuning_lr, seed), progress)
+                        scores.setdefault(f"{name} {variant}", []).append(figures)
+        if scoring and not only:
+            for label, prefix in (("teachers", "teacher_"), ("token frequencies", "frequency_")):
+                held_out[label] = [validation(out / "mini-defaults-1", prefix)]
+            for language in LANGUAGES:
+                settings = tasks(data, out, SIZES["base"].fine_tuning_lr, seed=1)
+                scores[f"{language} teacher"] = [score(presets.TEACHERS[language], settings, progress)]
+        if scoring:
+            (out / "tables.md").write_text(tables := f"{markdown(held_out)}\n{markdown(scores)}", encoding="utf-8")
+            progress.note(tables)
+
+
+if __name__ == "__main__":
+    typer.run(main)
