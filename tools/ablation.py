@@ -56,10 +56,17 @@ def train(data: Path, out: Path, size: str, variant: str, seed: int, progress: P
     folder, steps = out / f"{size}-{variant}-{seed}", SIZES[size].steps
     if not (folder / "model").is_dir():
         corpus = {language: data / "corpora" / f"{language}.jsonl.gz" for language in LANGUAGES}
-        run = {"student": size, "steps": steps, "batch_size": 16, "seq_len": 64, "seed": seed, "devices": 1}
-        files = {"eval_every": -(-steps // 4), "save_every": 0, "out": folder}
+        run: dict[str, Any] = {
+            "student": size,
+            "steps": steps,
+            "batch_size": 16,
+            "seq_len": 64,
+            "seed": seed,
+            "devices": 1,
+        }
+        run |= {"eval_every": -(-steps // 4), "save_every": 0, "out": folder}
         streamdistill.train(
-            teachers=LANGUAGES, corpus=corpus, progress=progress, **run, **files, **SIZES[size].variants[variant]
+            teachers=LANGUAGES, corpus=corpus, progress=progress, **run, **SIZES[size].variants[variant]
         )
     return folder
 

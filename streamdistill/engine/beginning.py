@@ -31,7 +31,9 @@ class Beginning:
             sample = sample_rows(job.corpora[language], max(_MATCHED_TOKENS // job.settings.seq_len, 1))
             rows = TensorRows.stage(sample, ranks.device).to(ranks.device)
             self._samples[language] = rows, teachers[language].logprobs_and_states(rows)[1]
-        self.scales = {language: StateScale.of(states) for language, (_, states) in self._samples.items()}
+        self.scales = {
+            name: StateScale.of(states, rows.attention_mask) for name, (rows, states) in self._samples.items()
+        }
 
     def first_weights(self, precision: Precision) -> Weights:
         """All ranks work them out, and take the first one's, as unlike machines round differently."""
@@ -51,7 +53,7 @@ class Beginning:
 
     @torch.no_grad()
     def _projections(self, weights: Weights, precision: Precision) -> Weights:
-        device, projections = self._ranks.device, {}
+        device, projections = self._ranks.device, Weights()
         student, remapper = stock_model(self._job.student, weights).eval().to(device), Remapper(self._job.union, device)
         for number, (language, (rows, teacher_states)) in enumerate(self._samples.items()):
             inputs = remapper.inputs({language: rows})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from transformers import BertConfig
 
@@ -84,7 +85,7 @@ def open_job(settings: Settings, prepared: Mapping[str, Prepared]) -> Job:
     vocabularies = {language: teacher.vocabulary for language, teacher in teachers.items()}
     union, start = unite(vocabularies, "".join(it.characters for it in prepared.values())), find_start(settings)
     if settings.vocabulary == "used":
-        union = union.pruned(sum(TokenStore.open(it.folder).student_counts for it in prepared.values()) > 0)
+        union = union.pruned(np.any([TokenStore.open(it.folder).student_counts for it in prepared.values()], axis=0))
     student = student_config(settings, len(union), start)
     corpora: dict[str, RowSource] = {
         language: CachedCorpus(ready.folder, ready.manifest, settings.mask_passes)

@@ -75,7 +75,9 @@ def load_encoder(model: CheckedModel, max_length: int, split_words: bool = False
     return Encoder(tokenizer, min(max_length, model.max_length or max_length))
 
 
-def load_with_head(source: ModelSource, head: Any, options: dict[str, Any], dropout: float | None) -> PreTrainedModel:
+def load_with_head(
+    source: ModelSource, head: Any, options: dict[str, Any], dropout: float | None, bias: list[float] | float = 0
+) -> PreTrainedModel:
     model = loading.from_pretrained(head, source, "model", dtype=torch.float32, ignore_mismatched_sizes=True, **options)
     body = set(model.base_model.modules())
     for module in (module for module in model.modules() if module not in body):
@@ -85,5 +87,5 @@ def load_with_head(source: ModelSource, head: Any, options: dict[str, Any], drop
             # A fine-tuned model's own last layer would be loaded if it fits, though its labels are others.
             torch.nn.init.normal_(module.weight, std=getattr(model.config, "initializer_range", 0.02))
             if module.bias is not None:
-                torch.nn.init.zeros_(module.bias)
+                module.bias.data[:] = torch.tensor(bias)
     return model

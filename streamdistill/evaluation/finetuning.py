@@ -21,6 +21,7 @@ from streamdistill.evaluation.windows import Window, padded, passes
 class Task(Protocol):
     head: Any  # one of transformers' AutoModelFor… classes
     head_options: dict[str, Any]
+    head_bias: list[float] | float  # of its last layer, at the start
 
     def encode(self, encoder: Encoder, examples: Examples) -> list[Window]: ...
 

@@ -26,7 +26,7 @@ def run_trial(trial: Trial, on_epoch: Callable[[int, Scores], None]) -> Outcome:
 
     task = _task(trial.data)
     transformers.set_seed(trial.seed)
-    model = load_with_head(trial.model.source, task.head, task.head_options, settings.dropout)
+    model = load_with_head(trial.model.source, task.head, task.head_options, settings.dropout, task.head_bias)
     train, validation = (
         task.encode(encoder, splits.train),
         Predictor(task, encoder, splits.validation, settings.precision),

@@ -17,8 +17,9 @@ class StateScale(NamedTuple):
     deviation: Tensor
 
     @classmethod
-    def of(cls, states: Tensor) -> "StateScale":
-        deviation, mean = torch.std_mean(states.flatten(0, 1).float(), dim=0, correction=0)
+    def of(cls, states: Tensor, attention_mask: Tensor | None) -> "StateScale":
+        states = states.flatten(0, 1) if attention_mask is None else states[attention_mask]
+        deviation, mean = torch.std_mean(states.float(), dim=0, correction=0)
         return cls(mean, deviation + 1e-4)
 
 

@@ -36,7 +36,7 @@ def find_start(settings: Settings) -> Start | None:
         if model.architecture != "bert":
             raise UserError(f"it is a {model.architecture} model, and the student is a BERT")
     except UserError as error:
-        raise UserError(f"--init {settings.init}: {error}") from None
+        raise UserError(f"--init {settings.init}: expected teachers, random or a BERT, but {error}") from None
     return Start(model, loading.from_pretrained(BertConfig, model.source, "config"))
 
 

@@ -21,7 +21,7 @@ def segment_starts(
     shared = np.zeros((2, solid_before[-1] + 2), dtype=np.bool_)  # its last column stands for no cut
     for side, places in enumerate(cuts):
         shared[side, places[places >= 0]] = True
-    both = shared.all(axis=0)
+    both = shared[0] & shared[1]
     return both[cuts[0]], both[cuts[1]]
 
 

@@ -48,7 +48,7 @@ class TeacherVocabulary:
         """
         if not self.is_wordpiece:
             entries = {number: piece for number, text in self._spellings.items() if (piece := wordpiece(text))}
-            return dict(sorted((entries | {it: self.tokenizer.id_to_token(it) for it in self.special}).items()))
+            return dict(sorted((entries | {it: str(self.tokenizer.id_to_token(it)) for it in self.special}).items()))
         prefix = self.tokenizer.model.continuing_subword_prefix
         return {
             teacher_id: CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token

@@ -4,9 +4,10 @@ import json
 import shutil
 
 import pytest
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import CharBPETokenizer
 from transformers import AutoModel, PreTrainedTokenizerFast
 
+from tests.support.families import make_family_teacher
 from tests.support.world import VOCABULARIES, make_teacher, make_tokenizer, write_lines
 
 
@@ -19,13 +20,14 @@ def broken(world, tmp_path_factory):
     for file in (folder / "no-tokenizer").glob("tokenizer*"):
         file.unlink()
     (folder / "cut-weights" / "model.safetensors").write_bytes(b"\x10\0\0")
-    bpe = ByteLevelBPETokenizer()
+    bpe = CharBPETokenizer()
     bpe.train_from_iterator(["dar kelb"], show_progress=False)
     PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer).save_pretrained(folder / "bpe")
     make_tokenizer([*VOCABULARIES["aa"], *"abcdefgh"]).save_pretrained(folder / "other-tokenizer")
     own_code = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForMaskedLM": "own.Model"}}
     (folder / "remote-code/config.json").write_text(json.dumps(own_code))
     (folder / "remote-code/own.py").write_text("raise SystemExit('it ran')")
+    make_family_teacher(folder / "roberta", "bpe", ["dar kelb"])
     make_teacher(folder / "mpnet", VOCABULARIES["aa"], "mpnet")
     write_lines(folder / "blank.txt", ["", "  "])
     write_lines(folder / "foreign.txt", ["αβγ δεζ"])
@@ -47,14 +49,17 @@ def broken(world, tmp_path_factory):
         ({"teachers": "aa={}/headless"}, "headless has no trained masked-LM head"),
         ({"teachers": "aa={}/no-tokenizer"}, "no-tokenizer has no tokenizer files"),
         ({"teachers": "aa={}/cut-weights"}, "teacher for 'aa': cannot load a masked LM"),
-        ({"teachers": "aa={}/bpe"}, "has a BPE tokenizer"),
+        ({"teachers": "aa={}/bpe"}, "only fast WordPiece, byte-level BPE and SentencePiece tokenizers can be merged"),
         ({"teachers": "aa={}/other-tokenizer"}, "give it the tokenizer that it was trained with"),
         ({"teachers": "aa={}"}, "has no config.json"),
         ({"seq_len": 65, "student": "tiny"}, "teacher for 'aa': --seq-len 65 is past the 64 tokens"),
         ({"seq_len": 63, "teachers": "aa={}/mpnet"}, "--seq-len 63 is past the 62 tokens"),
         ({"seq_len": 65}, "--seq-len 65 is past the 64 positions of --student"),
         ({"teachers": "aa={}/remote-code"}, "cannot load a masked LM"),
-        ({"init": "nowhere"}, "--init nowhere: expected 'random', or the folder"),
+        ({"init": "/no/where"}, "--init /no/where: expected teachers, random or a BERT, but"),
+        ({"init": "teachers"}, "no teacher's layers fit the student: that of 'aa' has num_hidden_layers 1, less than"),
+        ({"teachers": "aa={}/roberta"}, "has no WordPiece tokenizer, so a BERT cannot train on its tokens"),
+        ({"vocabulary": "used"}, "--vocabulary used goes by the student's tokens"),
         ({"student": "{}/untied.json"}, "must have tie_word_embeddings"),
         ({"top_k": 1000}, "--top-k 1000 is more than"),
         ({"devices": 3}, "--batch-size 8 cannot be shared by 3 ranks; use 9"),

@@ -14,7 +14,8 @@ from tests.support.running import CONFIGS, column, deepspeed, finish, start, ste
 
 STAGES = ["zero0", "zero1", "zero2", "zero3"]
 VARIANTS = [(file, source, "fp32") for file in STAGES for source in ("live", "cached")]
-VARIANTS += [(file, "live", precision) for file in STAGES for precision in ("bf16", "fp16")]
+VARIANTS += [(file, "live", "fp16") for file in STAGES]
+VARIANTS += [(file, "default", "bf16") for file in STAGES]
 VARIANTS += [("zero2-offload", "live", "bf16"), ("zero3-offload", "live", "fp32")]
 TEN_STEPS = {"steps": 10, "save_every": 4, "eval_every": 3, "micro_batch_size": 2, "lr": 1e-2}
 
@@ -59,7 +60,9 @@ def runs(request, world, files, tmp_path_factory):
 
     def settings(kind):
         return [
-            world.values(**TEN_STEPS, dropout=0.2, deepspeed=files(file), precision=precision)
+            (world.default_method(targets="tail") if source == "default" else world.values())
+            | TEN_STEPS
+            | {"dropout": 0.2, "deepspeed": files(file), "precision": precision}
             | {"cache": cache if source == "cached" else None, "out": folder / f"{kind}-{file}-{source}-{precision}"}
             for file, source, precision in VARIANTS
         ]

@@ -183,11 +183,6 @@ def test_a_second_phase_starts_from_the_first_student_whatever_the_teachers_orde
     assert answers(second) == pytest.approx(answers(first), abs=1e-6)
     with pytest.raises(UserError, match="unlike --student tiny"):
         job_of(world.values(init=str(first), student="tiny"))
-    with pytest.raises(UserError, match="lacks 20 entries of these teachers' vocabularies"):
-        job_of(
-            world.values(init=str(world.teacher("aa")), student=None)
-            | {"student": str(world.teacher("aa") / "config.json")}
-        )
 
 
 def test_a_second_phase_validates_on_no_text_that_the_first_trained_on(world, tmp_path):

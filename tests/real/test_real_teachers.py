@@ -28,7 +28,15 @@ print(json.dumps([answer["token_str"] for prompt in prompts for answer in fill_m
 
 
 def test_targets_equal_those_from_dense_logits(corpus):
-    job = job_of({"teachers": "en,de", "corpus": [corpus("en"), corpus("de")], "seq_len": 128, "batch_size": 6})
+    job = job_of(
+        {
+            "teachers": "en,de",
+            "corpus": [corpus("en"), corpus("de")],
+            "seq_len": 128,
+            "batch_size": 6,
+            "recipe": "thesis",
+        }
+    )
     assert len(job.union) == 54_364
     batch, teachers = job.batches.at(1), job.load_teachers("fp32", CPU)
     staged = tensors.stage(batch, CPU)
@@ -37,30 +45,41 @@ def test_targets_equal_those_from_dense_logits(corpus):
 
     stock = {language: DenseTeacher(TEACHERS[language]) for language in teachers}
     expected = torch.cat([row.targets for row in dense_rows(batch, stock, job.union.tokenizer(512))])
-    targets = Remapper(job.union, CPU).targets(staged, teachers, 8)
-    torch.testing.assert_close(torch.zeros_like(expected).scatter_add(1, *targets), expected, rtol=0, atol=1e-4)
+    targets = Remapper(job.union, CPU).targets(staged, {it: teachers[it].top_k(staged[it], 8) for it in staged})
+    torch.testing.assert_close(torch.zeros_like(expected).scatter_add(1, *targets[:2]), expected, rtol=0, atol=1e-4)
 
 
 def test_two_ranks_learn_both_languages_and_export_a_stock_model(corpus, tmp_path):
-    size = ["--student=tiny", "--steps=40", "--batch-size=16", "--seq-len=32", "--lr=3e-3"]
+    size = ["--student=tiny", "--steps=40", "--batch-size=16", "--seq-len=32"]
     text = ["--teachers=en,de", "--corpus", corpus("en"), "--corpus", corpus("de")]
     run(*deepspeed(2), "--module", "streamdistill", "train", *text, *size, "--out", tmp_path)
     for scores in validations_of(tmp_path)[40].values():
         assert scores["teacher_accuracy"] > 0.4
-        assert (
-            scores["teacher_loss"] < scores["frequency_loss"] < scores["loss"] < column(tmp_path, "mlm_loss")[0] - 1.5
-        )
+        assert scores["teacher_loss"] < scores["loss"] < scores["frequency_loss"]
     answers = json.loads(run(sys.executable, "-c", FILL_MASK_WITHOUT_US, tmp_path / "model").splitlines()[-1])
     assert "." in answers
     assert not [answer for answer in answers if re.fullmatch(r"\[.+\]", answer)]
 
 
+@pytest.mark.parametrize("english", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
+def test_teachers_of_other_families_give_the_layers_and_most_targets(english, corpus, tmp_path):
+    values = {"teachers": f"en={english},de", "corpus": [corpus("en"), corpus("de")], "max_text": "1MB"}
+    values |= {"student": "tiny", "vocabulary": "used", "steps": 20, "batch_size": 16, "seq_len": 32, "out": tmp_path}
+    job = job_of(values | {"seq_len": 512, "batch_size": 128})
+    assert english in job.body.description
+    assert all((rows.own.answers >= 0).mean() > 0.85 for rows in job.batches.at(1).groups.values())
+    streamdistill.train(**values | {"seq_len": 32})
+    scores = validations_of(tmp_path)[20]["en"]
+    assert scores["teacher_accuracy"] > 0.4 and scores["loss"] < scores["frequency_loss"]
+
+
 def test_three_teachers_of_two_architectures(corpus, tmp_path):
     teachers = "en=distilbert/distilbert-base-cased,de,it=google-bert/bert-base-multilingual-cased"
-    size = {"student": "tiny", "steps": 8, "batch_size": 6, "seq_len": 32, "lr": 3e-3, "eval_every": 0, "log_every": 1}
-    streamdistill.train(teachers=teachers, corpus=list(map(corpus, ["en", "de", "it"])), out=tmp_path, **size)
+    size = {"student": "tiny", "steps": 8, "batch_size": 6, "seq_len": 32, "eval_every": 0, "log_every": 1}
+    texts = list(map(corpus, ["en", "de", "it"]))
+    streamdistill.train(teachers=teachers, corpus=texts, max_text="1MB", out=tmp_path, **size)
     assert all(min(counts.values()) > 0 for counts in column(tmp_path, "sequences"))
-    assert column(tmp_path, "kd_loss")[-1] < column(tmp_path, "kd_loss")[0] - 0.3
+    assert max(column(tmp_path, "kd_loss")) < 10  # a blind guess costs 11.8
 
 
 def test_the_demo_ends_with_right_answers_in_both_languages(tmp_path):

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
+from tests.support.families import make_family_teacher
+
 ROLES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 SHARED = [".", ",", "[", "]", "Malta", "Roma", "##s", "##a", *"0123456789"]
 WORDS = {
@@ -89,6 +91,8 @@ class World:
         make_teacher(self.teacher("bb"), VOCABULARIES["bb"], "distilbert")
         write_lines(self.corpus("aa"), make_documents("aa", 150))
         write_lines(self.corpus("bb"), make_documents("bb", 600))
+        for language, family in (("aa", "bpe"), ("bb", "uncased")):
+            make_family_teacher(self.folder / f"deep-{language}", family, make_documents(language, 50))
         (self.folder / "student.json").write_text(STUDENT)
         return self
 
@@ -117,6 +121,12 @@ class World:
             "log_every": 1,
             "save_every": 0,
         } | changes
+
+    def default_method(self, **changes):
+        """With a RoBERTa and an uncased BERT, which are deep and wide enough to start from."""
+        teachers = {language: self.folder / f"deep-{language}" for language in WORDS}
+        values = self.values(teachers=teachers)
+        return {name: values[name] for name in values.keys() - {"init", "tokenization", "hidden_weight"}} | changes
 
     def flags(self, languages=("aa", "bb"), **changes):
         return [

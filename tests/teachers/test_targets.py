@@ -25,7 +25,10 @@ def test_inputs_and_targets_equal_those_from_dense_logits(architecture, world, t
     assert staged["aa"].attention_mask is not None
     assert not job.teachers["aa"].vocabulary.possible[teachers["aa"].top_k(staged["aa"], 8).teacher_ids].all()
 
-    inputs, targets = remapper.inputs(staged), remapper.targets(staged, teachers, 8)
+    inputs, targets = (
+        remapper.inputs(staged),
+        remapper.targets(staged, {it: teachers[it].top_k(staged[it], 8) for it in staged}),
+    )
 
     stock = {language: DenseTeacher(folder) for language, folder in folders.items()}
     expected = list(dense_rows(batch, stock, job.union.tokenizer(64)))
@@ -33,5 +36,5 @@ def test_inputs_and_targets_equal_those_from_dense_logits(architecture, world, t
     assert visible == [row.student_ids for row in expected]
     assert inputs.positions.tolist() == [16 * n + place for n, row in enumerate(expected) for place in row.places]
     assert inputs.labels.tolist() == [label for row in expected for label in row.labels]
-    dense = torch.zeros(batch.masked_count, len(job.union)).scatter_add(1, *targets)
+    dense = torch.zeros(batch.masked_count, len(job.union)).scatter_add(1, *targets[:2])
     torch.testing.assert_close(dense, torch.cat([row.targets for row in expected]), rtol=1e-4, atol=1e-5)

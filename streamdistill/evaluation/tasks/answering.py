@@ -16,6 +16,7 @@ _NO_ANSWER = 0  # the first token stands for it
 
 class Answering:
     head = AutoModelForQuestionAnswering
+    head_bias: list[float] | float = 0
 
     def __init__(self, train: list[Question]) -> None:
         self._may_abstain = any(not example.gold for example in train)

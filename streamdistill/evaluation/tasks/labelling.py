@@ -1,5 +1,7 @@
 """`classify`, `pair` and `multilabel`: labels for a whole text, which is cut at the length limit."""
 
+import math
+from collections import Counter
 from typing import Any
 
 from torch import Tensor
@@ -13,11 +15,16 @@ from streamdistill.evaluation.windows import IGNORED, Window, model_inputs
 
 class Labelling:
     head = AutoModelForSequenceClassification
+    head_bias: list[float] | float = 0
 
     def __init__(self, train: list[Labelled], several: bool) -> None:
         self._labels, self._several = label_names(train), several
         problem = "multi_label_classification" if several else "single_label_classification"
         self.head_options: dict[str, Any] = {"num_labels": len(self._labels), "problem_type": problem}
+        if several:
+            # From a bias of 0, a small model spends itself on answering "no" to every label, and stays there.
+            counts = Counter(label for example in train for label in example.gold)
+            self.head_bias = [math.log((counts[it] + 1) / (len(train) - counts[it] + 1)) for it in self._labels]
 
     def encode(self, encoder: Encoder, examples: list[Labelled]) -> list[Window]:
         texts = map(list, zip(*(example.texts for example in examples), strict=True))

@@ -16,6 +16,7 @@ _STAND_IN = "-"  # for a word that the tokenizer drops, such as a zero-width spa
 
 class Tagging:
     head = AutoModelForTokenClassification
+    head_bias: list[float] | float = 0
 
     def __init__(self, train: list[Tagged], spans: bool) -> None:
         self._spans = spans
