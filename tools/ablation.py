@@ -48,7 +48,17 @@ SIZES = {
             "tail": {"targets": "tail"},
         },
     ),
-    "base": Size(244, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}, "lr-2e-4": {"lr": 2e-4}}),
+    "base": Size(
+        244,
+        (1,),
+        1e-4,
+        {
+            "defaults": {},
+            "no-distillation": {"kd_weight": 0},
+            "lr-1e-4": {"lr": 1e-4},
+            "donor": {"init": "google-bert/bert-base-multilingual-cased"},
+        },
+    ),
 }
 
 
