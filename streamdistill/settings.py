@@ -134,9 +134,7 @@ class Settings(Checked):
 
     def for_cache(self) -> Self:
         """A cache is in its teachers' tokens, whatever a student will do with it."""
-        if self.tokenization == "student" and "tokenization" in self.model_fields_set:
-            raise UserError("a cache holds rows in its teachers' tokens; drop --tokenization student")
-        return type(self)(**self.given() | {"tokenization": "teacher"})
+        return type(self)(**self.given() | {"tokenization": "teacher", "vocabulary": "union"})
 
     def sources(self, language: str) -> tuple[str, ...]:
         return self.corpus.get(language, (presets.default_corpus(language),))

@@ -45,7 +45,7 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
         call = Path(folder, "call")
         call.write_bytes(pickle.dumps((function, arguments)))
         quiet = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error"}
-        if status := subprocess.call([sys.executable, "-m", __name__, call], env=os.environ | quiet):
+        if status := subprocess.call([sys.executable, "-P", "-m", __name__, call], env=os.environ | quiet):
             raise RunError(f"a measurement ended with status {status}; if memory ran out, lower --micro-batch-size")
         result = pickle.loads(call.read_bytes())
     if isinstance(result, Exception):

@@ -14,6 +14,7 @@ from streamdistill.data.store import TokenStore
 from streamdistill.errors import UserError
 from streamdistill.settings import Settings
 from streamdistill.vocabulary.teacher import TeacherVocabulary
+from streamdistill.vocabulary.union import STUDENT_SPECIAL
 
 _SAMPLE_RUNS = 64
 
@@ -113,8 +114,10 @@ def sample_rows(corpus: RowSource, count: int) -> MaskedRows:
 
 
 def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary) -> float:
-    counts, special = store.counts, vocabulary.special
-    return float(counts[special.unk] / (counts.sum() - counts[special.sep]))
+    """Of the teacher's tokens or the student's, whichever has more. A BERT spells no word of over 100 characters."""
+    sides = [(store.counts, vocabulary.special)]
+    sides += [(store.student_counts, STUDENT_SPECIAL)] if store.student_dtype else []
+    return max(float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides)
 
 
 def _frequency_scores(

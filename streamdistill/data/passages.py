@@ -8,6 +8,8 @@ from typing import NamedTuple
 from streamdistill.data.sources import Part
 
 PASSAGE_CHARACTERS = 50_000
+# After one of these at the start of a text, SentencePiece's normalizer gives every token the wrong offsets.
+_CONTROLS = "".join(map(chr, [*range(0x20), *range(0x7F, 0xA0)]))
 _BATCH_CHARACTERS, _BATCH_PASSAGES = 2_000_000, 20_000
 
 
@@ -44,7 +46,7 @@ def _passages(document: str) -> Iterator[Passage]:
         end = start + PASSAGE_CHARACTERS
         if end < len(text) and (space := max(text.rfind(blank, start, end) for blank in " \n")) > start:
             end = space
-        passage = text[start:end]
+        passage = text[start:end].lstrip(_CONTROLS)
         content = b" ".join(passage.encode().split())
         digest = hashlib.blake2b(content, digest_size=8).digest()
         yield Passage(passage, int.from_bytes(digest, "little"), len(content), ends_document=end >= len(text))

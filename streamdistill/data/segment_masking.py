@@ -39,7 +39,8 @@ def mask_segments(
         random_ids = random_ids if to_own is None else to_own[random_ids]
         return hide(side.ids, side.lengths, row, column, actions(keys[row], segment), mask_id, random_ids), overall
 
-    teacher_hidden = chosen[every_row, np.minimum(teacher.segments, width - 1)] & ~vocabulary.blank[teacher.ids]
+    solid = ~vocabulary.blank[teacher.ids]
+    teacher_hidden = chosen[every_row, np.minimum(teacher.segments, width - 1)] & solid
     teacher_rows, teacher_segments = mask(teacher, teacher_hidden, vocabulary.special.mask, None)
     own_rows, own_segments = mask(own, chosen[every_row, own.segments], STUDENT_SPECIAL.mask, lookup)
 
@@ -49,11 +50,14 @@ def mask_segments(
     labels = np.append(teacher_rows.labels, 0)[answers]
     same, opening = (it[labels] == own_rows.labels for it in (lookup, union.opening_lookups[language]))
     answers = np.where(paired & (same | opening), answers, -1)
-    return replace(teacher_rows, own=OwnRows(own_rows, answers, opening & ~same, _partners(own, teacher)))
+    return replace(teacher_rows, own=OwnRows(own_rows, answers, opening & ~same, _partners(own, teacher, solid)))
 
 
-def _partners(own: Segmented, teacher: Segmented) -> NDArray[np.int64]:
+def _partners(own: Segmented, teacher: Segmented, solid: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """For the student's first token of each segment, the teacher's first that is not blank."""
     columns = np.full((len(own.ids), max(own.ids.shape[1], teacher.ids.shape[1])), -1)  # by segment
-    row, column = np.nonzero(teacher.opens & (teacher.segments >= 0))
-    columns[row, teacher.segments[row, column]] = column
+    row, column = np.nonzero(solid & (teacher.segments >= 0))
+    places = row * columns.shape[1] + teacher.segments[row, column]
+    first = np.diff(places, prepend=-1) > 0
+    columns.flat[places[first]] = column[first]
     return np.where(own.opens, np.take_along_axis(columns, own.segments, axis=1), -1)

@@ -63,7 +63,7 @@ class Job:
     def body(self) -> Body:
         lenders = self.lenders
         teachers = dict(zip(self.teachers, lenders, strict=True)) if self.settings.init == "teachers" else {}
-        return choose_body(self.settings, self.start, teachers, self.student)
+        return choose_body(self.settings, self.start, teachers, self.student, self.union.student_ids.keys())
 
     def _with_weights(self, language: str) -> TeacherInfo:
         teacher = self.teachers[language]

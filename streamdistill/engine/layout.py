@@ -67,6 +67,7 @@ def lay_out(job: Job, file: DeepSpeedFile, ranks: int, local_ranks: int, device:
         job.student,
         job.student_parameters,
         job.teacher_parameters if settings.kd_weight != 0 else 0,
+        max((teacher.vocabulary.size for teacher in job.live.values()), default=0),
         precision=precision,
         stage=stage,
         ranks=ranks,

@@ -27,6 +27,7 @@ def estimate(
     student: BertConfig,
     student_parameters: int,
     teacher_parameters: int,
+    teacher_entries: int,
     *,
     precision: Precision,
     stage: int,
@@ -49,4 +50,6 @@ def estimate(
         layer += 3 * number * student.num_attention_heads * settings.seq_len
     head = settings.mask_rate * student.vocab_size * (number + 12)  # logits, log-probabilities and two gradients
     per_row = settings.seq_len * ((student.num_hidden_layers + 1) * layer + head)
+    # A teacher's logits are gone before the student runs, but a pruned student's may be far fewer.
+    per_row = max(per_row, settings.seq_len * (layer + settings.mask_rate * teacher_entries * (number + 8)))
     return Memory(int(state), teacher_parameters * number, int(per_row))

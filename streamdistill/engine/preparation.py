@@ -19,7 +19,7 @@ from streamdistill.student.start import find_start
 from streamdistill.teachers import loading
 from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, check_teacher, find_manifests
 from streamdistill.teachers.cache.manifest import Manifest
-from streamdistill.teachers.cache.reading import teacher_info
+from streamdistill.teachers.cache.reading import teacher_info, teacher_with_weights
 from streamdistill.units import size
 from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary, unite
 
@@ -75,6 +75,8 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
     """The `prepare` command. The row length matters only to training, which checks it."""
     shortest = {} if settings.cache or "seq_len" in settings.model_fields_set else {"seq_len": 3}
     for language, ready in prepare(adopt_cache_settings(settings.model_copy(update=shortest)), progress).items():
+        if ready.manifest and settings.init == "teachers":
+            teacher_with_weights(language, ready.teacher, settings.teachers[language])
         progress.note(
             f"{language}: {ready.teacher.source.name}, and {size(folder_bytes(ready.folder))} in {ready.folder}"
         )
@@ -114,8 +116,8 @@ def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:
         raise UserError(f"--seq-len {settings.seq_len} is past the {limit} tokens that {name} reads; lower it")
     if settings.tokenization == "teacher" and not teacher.vocabulary.is_wordpiece:
         raise UserError(
-            f"{name} has no WordPiece tokenizer, so a BERT cannot train on its tokens; it can teach live with "
-            "--tokenization student, but not through a cache"
+            f"{name} has no WordPiece tokenizer, so a BERT cannot train on its tokens; it can teach only live and "
+            "with --tokenization student, which rules out `cache`, `bench` and --recipe thesis"
         )
     if settings.top_k > teacher.vocabulary.size:
         raise UserError(f"--top-k {settings.top_k} is more than the {teacher.vocabulary.size} entries of {name}")

@@ -1,6 +1,7 @@
 """A task's examples, split and sampled alike for every model and seed."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamdistill.evaluation.readers import building
 from streamdistill.evaluation.readers.columns import labelling_columns
 from streamdistill.evaluation.readers.passages import sample_passages
 from streamdistill.evaluation.readers.splits import Part, find_splits
+from streamdistill.evaluation.readers.table import Unlabelled
 from streamdistill.progress import Progress
 
 _HELD_OUT = 0.1
@@ -23,21 +25,22 @@ def load_splits(settings: TaskSettings, progress: Progress) -> Splits:
         corpora = {settings.title: settings.data} | settings.test_data
         return Splits([], [], {name: sample_passages(source, settings) for name, source in corpora.items()})
 
-    found, reader = find_splits(settings.data, settings), _Reader(settings)
+    found, reader = find_splits(settings.data, settings), _Reader(settings, progress)
     if "train" not in found:
         raise UserError(f"{settings.data} has no train split; give a folder with train, dev and test files")
-    if "test" not in found and not settings.test_data:
-        if "validation" not in found:
-            raise UserError(f"{settings.data} has no test or dev split; add one, or pass --test-data")
+    train, tests = reader.read(found["train"]), dict[str, Examples]()
+    with suppress(Unlabelled):
+        tests = {settings.title: reader.read(found["test"])} if "test" in found else {}
+    if not tests and "validation" in found:
         progress.note(f"{settings.title} has no labelled test split, so its validation split is the test")
-        found["test"] = found.pop("validation")
-    train = reader.read(found["train"])
+        tests[settings.title] = reader.read(found.pop("validation"))
+    if not tests and not settings.test_data:
+        raise UserError(f"{settings.data} has no labelled test or dev split; add one, or pass --test-data")
     if "validation" in found:
         validation = reader.read(found["validation"])
     else:
         train, validation = _hold_out(settings.title, train)
         progress.note(f"{settings.title}: {len(validation):,} training examples are held out to choose the epoch")
-    tests = {settings.title: reader.read(found["test"])} if "test" in found else {}
     for name, source in settings.test_data.items():
         if not (parts := find_splits(source, settings).get("test")):
             raise UserError(f"--test-data {source} has no labelled test split; give the file to test on")
@@ -59,13 +62,14 @@ def label_names(examples: Iterable[Tagged | Labelled]) -> list[str]:
 class _Reader:
     """Reads later files by the columns of the first."""
 
-    def __init__(self, settings: TaskSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: TaskSettings, progress: Progress) -> None:
+        self._settings, self._progress = settings, progress
         self._columns: dict[tuple[str, ...], list[str]] = {}  # by a table's header
 
     def read(self, parts: list[Part]) -> Examples:
         settings, examples = self._settings, list[object]()
         for table in (part() for part in parts):
+            before = len(examples)
             if not table.places:
                 raise UserError(f"{table.name} holds no examples")
             if settings.task in ("pos", "ner"):
@@ -76,6 +80,8 @@ class _Reader:
                 if (header := tuple(table.columns)) not in self._columns:
                     self._columns[header] = labelling_columns(table, settings)
                 examples += building.labelled(table, settings, self._columns[header])
+            chosen = f", from the columns {' and '.join(it)}" if (it := self._columns.get(tuple(table.columns))) else ""
+            self._progress.note(f"{table.name}: {len(examples) - before:,} examples{chosen}")
         return examples
 
 

@@ -25,8 +25,9 @@ _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"
 def run_trials(
     trials: Sequence[Trial], devices: list[str], on_epoch: Callable[[Trial, int, Scores], None]
 ) -> Generator[tuple[Trial, Outcome], None, None]:
-    """Each as it finishes. `devices` are as `CUDA_VISIBLE_DEVICES` names them."""
+    """Each as it finishes. `devices` are as `CUDA_VISIBLE_DEVICES` names them. A failure waits for the others."""
     waiting, running = list(reversed(trials)), dict[Connection, Trial]()
+    failures: list[Exception] = []
     with ExitStack() as stack:
         idle = [_start(device, len(devices), stack) for device in devices[: len(trials)]]
         while waiting or running:
@@ -38,17 +39,22 @@ def run_trials(
                 worker = wait(list(running))[0]  # type: ignore[assignment]
                 message = worker.recv()
             except (EOFError, ConnectionError):
-                raise RunError(
-                    f"the process for {running[worker]} ended early; if memory ran out, lower --max-length or "
-                    "--devices. Finished seeds are kept"
-                ) from None
+                trial = running.pop(worker)
+                failures.append(
+                    RunError(f"{trial}: its process ended; if memory ran out, lower --max-length or --devices")
+                )
+                waiting = waiting if running or idle else []
+                continue
             if isinstance(message, UserError | RunError):
-                raise type(message)(f"{running[worker]}: {message}")
-            if isinstance(message, Outcome):
+                idle.append(worker)
+                failures.append(type(message)(f"{running.pop(worker)}: {message}"))
+            elif isinstance(message, Outcome):
                 idle.append(worker)
                 yield running.pop(worker), message
             else:
                 on_epoch(running[worker], *message)
+    if failures:
+        raise type(failures[0])(f"{failures[0]}. {len(failures)} seed(s) failed, and the finished ones are kept")
 
 
 def _start(device: str, count: int, stack: ExitStack) -> Connection:
@@ -58,7 +64,8 @@ def _start(device: str, count: int, stack: ExitStack) -> Connection:
         _QUIET | {"CUDA_VISIBLE_DEVICES": device} | ({} if hardware.visible_gpus() else {"DS_ACCELERATOR": "cpu"})
     )
     with closing(theirs):
-        command = [sys.executable, "-m", __name__, str(theirs.fileno()), str(count)]
+        # Without -P, a datasets.py in the user's folder would hide the library.
+        command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(count)]
         process = stack.enter_context(subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()]))
     stack.callback(process.kill)
     return stack.enter_context(closing(ours))

@@ -22,6 +22,8 @@ def misfit(teacher: Any, student: BertConfig) -> str | None:
     """Why a teacher with this config cannot give the student its layers."""
     if teacher.model_type not in _LAID_OUT_AS_BERT:
         return f"is a {teacher.model_type}, whose layers are not BERT's"
+    if not teacher.tie_word_embeddings:
+        return "has output embeddings of its own"
     if teacher.hidden_act.startswith("gelu") != student.hidden_act.startswith("gelu"):
         return f"has the activation {teacher.hidden_act}"
     for name in ("num_hidden_layers", "hidden_size", "intermediate_size"):

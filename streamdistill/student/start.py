@@ -1,6 +1,6 @@
 """`--init`: which model the student starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from transformers import AutoConfig, BertConfig
 from streamdistill.errors import UserError
 from streamdistill.settings import Settings
 from streamdistill.student.body import misfit
+from streamdistill.student.embeddings import entry_ids
 from streamdistill.teachers import loading
 from streamdistill.teachers.loading import TeacherInfo
 
@@ -41,11 +42,13 @@ def find_start(settings: Settings) -> Start | None:
 
 
 def choose_body(
-    settings: Settings, start: Start | None, teachers: Mapping[str, TeacherInfo], student: BertConfig
+    settings: Settings, start: Start | None, teachers: Mapping[str, TeacherInfo], student: BertConfig, entries: Set[str]
 ) -> Body:
     """Of the teachers, the first whose layers fit. The default gives way to random weights if none does."""
     if start:
-        return Body(start.model, f"the layers of {settings.init}")
+        own = entry_ids(start.model.vocabulary).keys()
+        changes = f"{len(entries - own):,} entries are new, and {len(own - entries):,} of its own are dropped"
+        return Body(start.model, f"the layers of {settings.init}; {changes}")
     if settings.init == "random":
         return Body(None, "random weights")
     misfits = []

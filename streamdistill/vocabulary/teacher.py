@@ -79,7 +79,8 @@ class TeacherVocabulary:
     def blank(self) -> NDArray[np.bool_]:
         """For each head row, whether it stands for nothing but white space."""
         blank = np.zeros(self.size, dtype=np.bool_)
-        blank[[number for number, text in self._spellings.items() if not text.strip()]] = True
+        added = {number: token.content for number, token in self.tokenizer.get_added_tokens_decoder().items()}
+        blank[[it for it, text in (self._spellings | added).items() if it < self.size and not text.strip()]] = True
         return blank
 
     @cached_property

@@ -23,6 +23,8 @@ class UnionVocabulary:
     teachers: Mapping[str, TeacherVocabulary]
     student_ids: dict[str, int]
     lookups: dict[str, NDArray[np.int64]]  # by language: [teacher's size], from its ids to the student's
+    # The same for the place after a bracket, where a BPE or SentencePiece piece with no space before it starts a word.
+    opening_lookups: dict[str, NDArray[np.int64]]
     renumbered: NDArray[np.int64]  # from the ids before any pruning, which token stores hold
 
     def __len__(self) -> int:
@@ -33,20 +35,12 @@ class UnionVocabulary:
         return len(np.intersect1d(self.lookups[first], self.lookups[second]))
 
     @cached_property
-    def possible(self) -> dict[str, NDArray[np.bool_]]:
-        """By language: for each of the teacher's head rows, whether it can be the student's right answer."""
-        return {name: it.possible & (self.lookups[name] != STUDENT_SPECIAL.unk) for name, it in self.teachers.items()}
-
-    @cached_property
     def ordinary_ids(self) -> dict[str, NDArray[np.int64]]:
-        return {language: np.flatnonzero(possible) for language, possible in self.possible.items()}
-
-    @cached_property
-    def opening_lookups(self) -> dict[str, NDArray[np.int64]]:
-        """For the place after a bracket, where a BPE or SentencePiece piece with no space before it starts a word."""
-        tokens = (token.removeprefix(CONTINUATION) for token in self.student_ids)
-        opening = np.array([self.student_ids.get(token, STUDENT_SPECIAL.unk) for token in tokens])
-        return {name: it if self.teachers[name].is_wordpiece else opening[it] for name, it in self.lookups.items()}
+        """By language: the teacher's entries that text can produce, and that the student has too."""
+        return {
+            name: it.ordinary_ids[self.lookups[name][it.ordinary_ids] != STUDENT_SPECIAL.unk]
+            for name, it in self.teachers.items()
+        }
 
     def tokenizer(self, max_length: int) -> BertTokenizer:
         """The student's tokenizer."""
@@ -75,8 +69,11 @@ class UnionVocabulary:
         kept = used | [token in always or len(token.removeprefix(CONTINUATION)) == 1 for token in self.student_ids]
         renumbered = np.where(kept, np.cumsum(kept) - 1, STUDENT_SPECIAL.unk)
         student_ids = {token: int(renumbered[old]) for token, old in self.student_ids.items() if kept[old]}
-        lookups = {language: renumbered[lookup] for language, lookup in self.lookups.items()}
-        return UnionVocabulary(self.teachers, student_ids, lookups, renumbered)
+        lookups, opening = (
+            {language: renumbered[lookup] for language, lookup in it.items()}
+            for it in (self.lookups, self.opening_lookups)
+        )
+        return UnionVocabulary(self.teachers, student_ids, lookups, opening, renumbered)
 
 
 def unite(teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] = ()) -> UnionVocabulary:
@@ -92,7 +89,9 @@ def unite(teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] =
         lookups[language] = lookup
     for token in _spelling_entries(characters, _rules(teachers)):
         student_ids.setdefault(token, len(student_ids))
-    return UnionVocabulary(teachers, student_ids, lookups, np.arange(len(student_ids)))
+    unmarked = np.array([student_ids.get(it.removeprefix(CONTINUATION), STUDENT_SPECIAL.unk) for it in student_ids])
+    opening = {name: it if teachers[name].is_wordpiece else unmarked[it] for name, it in lookups.items()}
+    return UnionVocabulary(teachers, student_ids, lookups, opening, np.arange(len(student_ids)))
 
 
 def _rules(teachers: Mapping[str, TeacherVocabulary]) -> dict[str, bool]:

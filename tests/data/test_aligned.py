@@ -109,6 +109,7 @@ def test_the_ids_are_the_exported_tokenizers_and_hidden_characters_are_hidden_fr
             if answer >= 0:
                 token, its_characters = sides[1][0][row.positions[answer] - 1]
                 assert its_characters == characters
+                assert row.own.partners[0, position] == row.positions[answer]
                 assert stock.decode([token]).strip().removeprefix("##") == piece
 
 
@@ -129,6 +130,14 @@ def test_roberta_s_space_mark_is_not_the_maltese_letter(teachers):
     assert [vocabulary.entries.get(it) for it in stock.encode(" was", add_special_tokens=False)] == ["was"]
     assert vocabulary.entries.get(stock.convert_tokens_to_ids("Ġ")) is None
     assert not any(token.startswith("Ġ") and not "Ġnien".startswith(token) for token in vocabulary.entries.values())
+
+
+def test_control_characters_before_a_document_change_nothing(teachers, tmp_path):
+    def fingerprint(text):
+        options = Settings(teachers="xx=x", corpus={"xx": write_lines(tmp_path / "it.txt", [text])}, work_dir=tmp_path)
+        return CorpusText("xx", options, Progress()).tokens(teachers["sentencepiece"][0].vocabulary).fingerprint
+
+    assert fingerprint("\x08\x7fThe cat") == fingerprint("The cat")
 
 
 def test_both_tokenizations_hold_out_the_same_text_and_mask_at_the_same_rate(world):

@@ -48,7 +48,7 @@ def dense_losses(job, batch, student, projections, teachers):
                         piece = (
                             tokenizer.decode([number]) if language == "aa" else tokenizer.convert_ids_to_tokens(number)
                         )
-                        possible = job.union.possible[language][number]
+                        possible = job.union.teachers[language].possible[number]
                         target = vocabulary.get(student_token(piece, opening, language), label) if possible else label
                         classes[target] = classes.get(target, 0) + probability
                 rest = (1 - sum(classes.values())) * (1 - predicted[list(classes)].sum()).log()

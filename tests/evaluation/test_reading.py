@@ -58,6 +58,12 @@ def rows(line, header="", quote=True):
         columns("{word} NN I-NP {tag}", "I-PER I-PER I-LOC B-LOC O I-LOC O O", top="-DOCSTART- -X- -X- O\n\n"),
         columns("{word}  {tag} ", "B-PER E-PER S-LOC S-LOC O S-LOC O O"),
         columns("{n}\t{word}\t{tag}\t-\t-", "B-PER L-PER U-LOC U-LOC O U-LOC O O"),
+        columns("{word} _ _ {tag}", top="# id f5-45\tdomain=mt\n"),
+        columns("{word} {tag}", "B-PER E-PER B-LOC B-LOC O S-LOC O O").replace("E-PER", "M-PER"),
+        "sentence_id\twords\tlabels\n"
+        + "".join(
+            f"{n}\t{word}\t{tag}\n" for n, it in enumerate(NER) for word, tag in zip(it.words, it.gold, strict=True)
+        ),
         unicodedata.normalize("NFD", columns("{word}\t{tag}")),
     ],
 )
@@ -69,7 +75,7 @@ def test_conllu_keeps_the_syntactic_words(load):
     words = ["1-2 dal _ _ _", "1 da da ADP E", "2 il il DET RD", "2.1 è _ AUX V", "3 # # SYM _", "4 _ _ PUNCT F"]
     content = "# text = dal # _\n" + "".join("\t".join([*it.split(), *"_____"]) + "\n" for it in words)
     assert load("pos", content, ".conllu").train == [Tagged(["da", "il", "#", "_"], ["ADP", "DET", "SYM", "PUNCT"])]
-    assert load("pos", content, ".conllu", label_column="xpos").train[0].gold == ["E", "RD", "_", "F"]
+    assert load("pos", content, ".conllu", label_column="xpos").train[0].gold == ["E", "RD", "F"]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +89,8 @@ def test_conllu_keeps_the_syntactic_words(load):
         (rows("{text}\t{label}\tid{n}"), ".tsv"),
         ("\n".join(json.dumps({"text": it.texts[0], "label": it.gold}) for it in SENTIMENT), ".jsonl"),
         (json.dumps({"data": [{"body": it.texts[0], "mood": it.gold} for it in SENTIMENT]}, indent=1), ".json"),
+        (json.dumps({"text": dict(enumerate(TEXTS)), "label": dict(enumerate(LABELS))}), ".json"),
+        (rows("{label},{text}") + "-,no agreement here\n", ".csv"),
         (gzip.compress(rows("{label},{text}").encode()), ".csv.gz"),
     ],
 )
@@ -102,6 +110,8 @@ def test_pairs_pass_over_ids_and_measurements(load):
         (["0,2", "1", "", "2, 0"], "text\tlabels", {}),
         (["['0', '2']", "['1']", "[]", "2|0"], "text\tlabels", {}),
         (["[1 0 1]", "[0 1 0]", "[0 0 0]", "[1, 0, 1]"], "text\tlabels", {}),
+        (["['0' '2']", "['1']", "[]", "['2' '0']"], "text\tlabels", {}),
+        (["[1. 0. 1.]", "[false, true, false]", "[0 0 0]", "[ True False  True]"], "text\tlabels", {}),
         (["1\t0\t1", "0\t1\t0", "0\t\t0", "1.0\t0\tTrue"], "text\t0\t1\t2", {"label_column": "0,1,2"}),
     ],
 )
@@ -151,6 +161,27 @@ def test_a_hidden_test_set_gives_way_to_the_validation_set(tmp_path):
     assert not any(example in splits.train for example in splits.validation)
 
 
+@pytest.mark.parametrize(
+    ("task", "content", "blind"),
+    [
+        ("ner", columns("{word}\t{tag}"), columns("{word}\tO")),
+        ("classify", rows("{text}\t{label}", "sentence\tlabel\n"), rows("{n}\t{text}", "index\tsentence\n")),
+        ("classify", rows("{text}\t{label}", "text\tlabel\n"), rows("{text}\t-1", "text\tlabel\n")),
+    ],
+)
+def test_so_does_a_file_without_labels(load, tmp_path, task, content, blind):
+    (tmp_path / "test.txt").write_text(blind)
+    (tmp_path / "dev.txt").write_text(content)
+    splits = load(task, (content + "\n\n") * 9, names=["train"], test_data=f"far={tmp_path}/dev.txt")
+    assert splits.tests[tmp_path.name] == splits.tests["far"]
+
+
+def test_bare_edges_and_a_treebanks_multiword_tokens_in_records(load):
+    record = {"tokens": ["dal", "da", "il", "x"], "upos": ["_", "ADP", "DET", "X"], "ner_tags": ["B", "I", "O", "B"]}
+    assert load("pos", json.dumps(record), ".json").train == [Tagged(["da", "il", "x"], ["ADP", "DET", "X"])]
+    assert load("ner", json.dumps(record), ".json").train[0].gold == ["B-ENTITY", "I-ENTITY", "O", "B-ENTITY"]
+
+
 def test_samples_come_from_all_over_a_sorted_file(load):
     content = "".join(f"text number {n},{n // 100}\n" for n in range(200))
     small, large = (load("classify", content, max_train=size, max_eval=30) for size in (20, 50))
@@ -164,7 +195,7 @@ def test_other_test_sets_and_their_new_labels(load, tmp_path_factory):
     other.write_text("Roma B-LOC\nieri B-DATE\n")
     splits = load("ner", columns("{word}\t{tag}"), test_data=[f"it={other}"])
     assert splits.tests["it"] == [Tagged(["Roma", "ieri"], ["B-LOC", "B-DATE"])]
-    assert load.notes == ["it has labels that training lacks, which count as errors: DATE"]
+    assert load.notes[-1] == "it has labels that training lacks, which count as errors: DATE"
 
 
 @pytest.mark.parametrize(
@@ -172,7 +203,16 @@ def test_other_test_sets_and_their_new_labels(load, tmp_path_factory):
     [
         ("ner", columns("{word}\t{tag}\t{tag}"), {}, r"2 columns that could hold entity tags: 2 .*--label-column"),
         ("pos", columns("{word}\t{word}\tNN"), {}, "2 columns that could hold part-of-speech tags.*--label-column"),
-        ("ner", columns("{word}\tNN"), {"label_column": "2"}, "no tags like O and B-PER"),
+        ("ner", columns("{word}\tNN"), {"label_column": "2"}, "not only tags like O and B-PER"),
+        ("ner", "a LOC-B\nb LOC-I\nc O\n", {}, "has 'LOC-B', and not only tags like"),
+        (
+            "classify",
+            rows("{text},t{label},{label}", "Tweet,Target,Stance\n"),
+            {},
+            "2 columns that could hold the labels",
+        ),
+        ("classify", rows("{text},{n}.5", "text,label\n"), {}, "holds measurements"),
+        ("classify", ",,\n,,\n", {}, "holds no examples"),
         ("ner", columns("{word}\t{tag}") + "\nlone\n", {}, r"train.txt, line 10 has 1 column"),
         ("classify", rows("{label},{text},{label}"), {}, "2 columns that could hold the labels.*--label-column"),
         ("classify", rows("{label},{text},{text}"), {}, "2 columns that could hold the text.*--text-column"),

@@ -9,7 +9,7 @@ import pytest
 
 import streamdistill
 from streamdistill import UserError
-from streamdistill.evaluation.protocol import Suite
+from streamdistill.evaluation.protocol import Suite, TaskSettings
 from tests.support.running import PROGRAM, finish, start, wait_for
 from tests.support.task_sets import write_task
 
@@ -103,6 +103,15 @@ def test_finished_seeds_serve_only_the_same_model_examples_and_protocol(world, s
         key(patience=1),
     ]
     assert len(set(keys)) == len(keys)
+
+
+def test_a_seed_that_fails_costs_no_other(suite, encoder_folder, tmp_path):
+    common = {"task": "classify", "data": str(suite.parent / "classify"), "seeds": 1, "epochs": 1, "batch_size": 8}
+    tasks = [TaskSettings(name="wild", lr=1e30, **common), TaskSettings(name="calm", **common)]
+    with pytest.raises(streamdistill.RunError, match=r"on wild, seed 1: .* not finite.* 1 seed\(s\) failed"):
+        streamdistill.evaluate(Suite(model=encoder_folder, tasks=tasks, work_dir=tmp_path))
+    (kept,) = tmp_path.glob("evaluations/*.json")
+    assert json.loads(kept.read_text())["trial"].endswith("on calm, seed 1")
 
 
 def test_defaults_are_the_thesis_protocol():

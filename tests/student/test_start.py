@@ -110,7 +110,8 @@ def test_a_cached_run_starts_as_a_live_one_and_needs_its_teacher_only_then(world
     shutil.rmtree(teacher)
     shutil.rmtree(tmp_path / "cached/model")
     assert streamdistill.train(**values | {"cache": cache, "out": tmp_path / "cached"}).is_dir()
-    with pytest.raises(UserError, match="--init random needs no teacher"):
-        streamdistill.train(**values | {"cache": cache, "out": tmp_path / "new"})
+    for command in (streamdistill.train, streamdistill.prepare):
+        with pytest.raises(UserError, match="--init random needs no teacher"):
+            command(**values | {"cache": cache, "out": tmp_path / "new"})
     with pytest.raises(UserError, match="a cache holds rows in its teachers' tokens"):
         streamdistill.train(**values | {"cache": cache, "tokenization": "student"})

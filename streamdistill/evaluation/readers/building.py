@@ -10,9 +10,10 @@ from streamdistill.errors import UserError
 from streamdistill.evaluation.examples import Labelled, Question, Tagged
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.columns import SPAN_TAG, tagging_columns
-from streamdistill.evaluation.readers.table import Table
+from streamdistill.evaluation.readers.table import Table, Unlabelled
 
 _LANGUAGE_PREFIX = re.compile(r"[a-z][a-z-]+:")
+_EDGES, _SUFFIXED = {"B", "I", "E", "S"}, re.compile(".+[-_][BI]")
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no", ""}
 
 
@@ -23,28 +24,34 @@ def tagged(table: Table, settings: TaskSettings) -> Iterator[Tagged]:
         if not (isinstance(words, list) and isinstance(tags, list) and len(words) == len(tags)):
             raise UserError(f'{place}: "{word_column}" and "{tag_column}" must be lists of one length')
     all_tags = {_label(tag) for *_, tags in rows for tag in tags}
-    if all_tags <= {"_", ""}:
-        raise UserError(f'{table.name} has no tags in "{tag_column}"; name their column with --label-column')
-    if settings.task == "ner" and not any(tag == "O" or SPAN_TAG.fullmatch(tag) for tag in all_tags):
+    if all_tags <= {"_", "", "O"}:
+        raise Unlabelled(f'{table.name} has no tags in "{tag_column}"; name their column with --label-column')
+    spans = {tag for tag in all_tags if SPAN_TAG.fullmatch(tag) or tag in _EDGES}
+    bare = all_tags - spans - {"O", ""}
+    if settings.task == "ner" and bare and (spans or "O" not in all_tags or any(map(_SUFFIXED.fullmatch, bare))):
         raise UserError(
-            f"{table.name}: column {table.describe([tag_column])} has no tags like O and B-PER; "
-            "give the tags by name, or choose another column with --label-column"
+            f'{table.name}: column "{tag_column}" has {min(bare)[:30]!r}, and not only tags like O and B-PER; '
+            "write the tags so, or choose another column with --label-column"
         )
     prefix = _shared_prefix([str(word) for _, words, _ in rows for word in words])
     for place, words, tags in rows:
-        if words:
-            gold = [_required(place, tag) for tag in tags]
-            words = [_text(place, word).removeprefix(prefix) for word in words]
+        pairs = [
+            (_text(place, word).removeprefix(prefix), _required(place, tag))
+            for word, tag in zip(words, tags, strict=True)
+        ]
+        if pairs := [pair for pair in pairs if pair[1] != "_"]:  # records of a treebank keep its multiword tokens so
+            words, gold = map(list, zip(*pairs, strict=True))
             yield Tagged(words, as_iob2(gold) if settings.task == "ner" else gold)
 
 
 def as_iob2(tags: list[str]) -> list[str]:
-    """From IOB1, IOB2, BIOES, BILOU or bare types."""
+    """From IOB1, IOB2, BIOES, BILOU, BMES, or bare types or edges."""
     converted, open_type = [], None
     for tag in tags:
-        edge, kind = match.groups() if (match := SPAN_TAG.fullmatch(tag)) else ("I", tag)
-        converted.append("O" if tag == "O" else f"I-{kind}" if edge in "IEL" and kind == open_type else f"B-{kind}")
-        open_type = kind if edge in "BI" else None
+        match = SPAN_TAG.fullmatch(f"{tag}-ENTITY" if tag in _EDGES else tag)
+        edge, kind = match.groups() if match else ("I", tag)
+        converted.append("O" if tag == "O" else f"I-{kind}" if edge in "IMEL" and kind == open_type else f"B-{kind}")
+        open_type = kind if edge in "BIM" else None
     return converted
 
 
@@ -53,6 +60,8 @@ def labelled(table: Table, settings: TaskSettings, columns: list[str]) -> Iterat
     text_columns, label_columns = columns[:count], columns[count:]
     cells = table.columns[label_columns[0]]
     golds: list[Any]
+    if {_label(cell) for name in label_columns for cell in table.columns[name]} <= {"", "-", "-1", "[]"}:
+        raise Unlabelled(f"{table.name} has no labels in {table.describe(label_columns)}")
     if settings.task != "multilabel":
         golds = [_required(place, cell) for place, cell in zip(table.places, cells, strict=True)]
     elif len(label_columns) > 1:
@@ -62,13 +71,18 @@ def labelled(table: Table, settings: TaskSettings, columns: list[str]) -> Iterat
         ]
     else:
         golds = _label_sets([_label_list(cell) for cell in cells])
+    # SNLI marks so the rows that its annotators did not agree on. Beside 0 and 1 alone, -1 is a sentiment.
+    undecided = ["-", "-1"] if "2" in golds and "-2" not in golds else ["-"] * ("+" not in golds)
     for row, (place, gold) in enumerate(zip(table.places, golds, strict=True)):
-        yield Labelled([_text(place, table.columns[name][row]).strip() for name in text_columns], gold)
+        if gold not in undecided:
+            yield Labelled([_text(place, table.columns[name][row]).strip() for name in text_columns], gold)
 
 
 def questions(table: Table) -> Iterator[Question]:
     if missing := [name for name in ("question", "context", "answers") if name not in table.columns]:
         raise UserError(f'{table.name} has no "{missing[0]}"; --task qa reads SQuAD\'s JSON, or its flat records')
+    if not any(it.get("text") if isinstance(it, dict) else it for it in table.columns["answers"]):
+        raise Unlabelled(f"{table.name} has no answers")
     for row, place in enumerate(table.places):
         question, context, answers = (table.columns[name][row] for name in ("question", "context", "answers"))
         try:
@@ -102,7 +116,7 @@ def _text(place: str, value: Any) -> str:
 def _label(value: Any) -> str:
     """A data frame with one gap saves 1 as 1.0."""
     text = "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
-    return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0*$", r"\1", text)
 
 
 def _required(place: str, value: Any) -> str:
@@ -114,16 +128,23 @@ def _required(place: str, value: Any) -> str:
 
 
 def _label_list(cell: Any) -> list[str]:
-    """From a list, or from `a,b`, `a|b`, `3 7` or `['a', 'b']`."""
-    if not isinstance(cell, list):
+    """From a list, a table of flags, or `a,b`, `a|b`, `3 7`, `['a', 'b']` or NumPy's `['a' 'b']`."""
+    if isinstance(cell, dict):
+        cell = [label for label, flag in cell.items() if flag]
+    elif not isinstance(cell, list):
         text = _label(cell).strip("[]")
-        cell = [part.strip(" '\"") for part in re.split("[,; |]" if re.fullmatch(r"[\d ]+", text) else "[,;|]", text)]
+        gaps = r"[,;|\s]" if re.fullmatch(r"([\d.\s]|True|False)+", text) else r"[,;|]|(?<=['\"])\s+(?=['\"])"
+        cell = [part.strip(" '\"") for part in re.split(gaps, text)]
     return list(filter(None, map(_label, cell)))
 
 
 def _label_sets(lists: list[list[str]]) -> list[list[str]]:
-    if len({len(labels) for labels in lists}) == 1 and len(lists[0]) > 1 and set().union(*lists) <= {"0", "1"}:
-        lists = [[str(at) for at, flag in enumerate(flags) if flag == "1"] for flags in lists]  # one flag a label
+    if (
+        len({len(labels) for labels in lists}) == 1
+        and len(lists[0]) > 1
+        and set().union(*lists) <= {"0", "1", "false", "true"}
+    ):
+        lists = [[str(at) for at, flag in enumerate(flags) if flag in _YES] for flags in lists]  # one flag a label
     return [sorted(set(labels)) for labels in lists]
 
 

@@ -15,7 +15,7 @@ _TEXT_NAMES = ("text", "sentence")
 _PAIR_NAMES = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("sentence_a", "sentence_b"), ("text1", "text2"))
 KNOWN_NAMES = {*LABEL_NAMES, *_TEXT_NAMES, *(name for pair in _PAIR_NAMES for name in pair), "id"}
 
-SPAN_TAG = re.compile(r"([BIESLU])[-_](.+)")
+SPAN_TAG = re.compile(r"([BIMESLU])[-_](.+)")
 _FRACTION = re.compile(r"-?\d*[.]\d*[1-9]\d*")
 
 
@@ -49,9 +49,11 @@ def labelling_columns(table: Table, settings: TaskSettings) -> list[str]:
     if not labels:
         others = [name for name in table.columns if name not in texts]
         known = [name for name in others if name.lower() in _CLASS_NAMES]
-        exact = [name for name in known if name.lower() in ("label", "labels")]
-        found = exact or known or [name for name in others if _like_labels(table.columns[name])]
+        exact = [name for name in known if name.lower() in ("label", "labels", "gold_label")]
+        found = exact or [name for name in others if name in known or _like_labels(table.columns[name])]
         labels = [table.sole(found, "the labels", "label_column")]
+    if any(_FRACTION.fullmatch(str(cell)) for name in labels for cell in table.columns[name]):
+        raise UserError(f"{table.name}: {table.describe(labels)} holds measurements, not classes; pass --label-column")
     return [*texts, *labels]
 
 

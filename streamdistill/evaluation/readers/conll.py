@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 
 import conllu
 from conllu.exceptions import ParseException
@@ -15,7 +16,9 @@ from streamdistill.evaluation.readers.table import Table
 
 Block = list[tuple[int, str]]  # numbered lines
 
-_COMMENT = re.compile(r"#(?:[^\t]*|\s*\w+ =.*)")
+_COMMENT = re.compile(r"#[^\t]*")
+_METADATA = re.compile(r"#\s*(\w+ =|id \S+\s+\w+=|newdoc|newpar)")
+_SENTENCE_COLUMNS = ("sentence_id", "sent_id", "sentence")
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 
 
@@ -40,6 +43,8 @@ def read_columns(name: str, lines: list[str]) -> Table:
         if names & set(WORD_NAMES) and names & set(LABEL_NAMES):
             header = first.pop(0)
     kept = [(block[0][0], words) for block, words in zip(blocks, sentences, strict=True) if words]
+    for at in (at for at, field in enumerate(header) if field.lower() in _SENTENCE_COLUMNS):
+        kept = [(line, list(part)) for line, words in kept for _, part in groupby(words, key=itemgetter(at))]
     columns = {field: [[word[at] for word in words] for _, words in kept] for at, field in enumerate(header)}
     return Table(name, columns, [f"{name}, the sentence at line {line}" for line, _ in kept])
 
@@ -59,7 +64,8 @@ def _cells(name: str, block: Block, separator: str, width: int, numbered_words: 
     for number, line in block:
         cells = [cell.strip(" ") for cell in re.split(separator, line)]
         # Without numbers before the words, "# O" and "#Malta B-LOC" are words, and "# id = 7" is not.
-        if line.startswith("#") and (numbered_words or (_COMMENT.fullmatch(line) and _is_remark(cells, width))):
+        remark = _METADATA.match(line) or (_COMMENT.fullmatch(line) and len(cells) != width)
+        if line.startswith("#") and (numbered_words or remark):
             continue
         if len(cells) != width or width < 2:
             raise UserError(
@@ -67,7 +73,3 @@ def _cells(name: str, block: Block, separator: str, width: int, numbered_words: 
                 "expected a word and its tags, between tabs or spaces"
             )
         yield cells
-
-
-def _is_remark(cells: list[str], width: int) -> bool:
-    return len(cells) != width or "=" in cells[1:3] or cells[1] in ("newdoc", "newpar")

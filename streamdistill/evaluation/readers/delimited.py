@@ -23,6 +23,8 @@ def read_delimited(name: str, lines: list[str], settings: TaskSettings) -> Table
     lines = ["\n" if number == 0 and line.lower().startswith("sep=") else line for number, line in enumerate(lines)]
     delimiter, width = _find_delimiter(name, lines[:_SAMPLE_LINES])
     rows = list(_rows(name, lines, delimiter, width))
+    if not rows:
+        raise UserError(f"{name} holds no examples")
     top = _find_header([cells for _, cells in rows], settings)
     header = [] if top is None else rows[top][1]
     rows = [row for row in rows[0 if top is None else top + 1 :] if row[1] != header]

@@ -44,6 +44,9 @@ def _records(value: Any) -> Iterator[dict[str, Any]]:
         raise TypeError
     elif "paragraphs" in value:
         yield from ({"context": it["context"]} | question for it in value["paragraphs"] for question in it["qas"])
+    elif value and all(isinstance(it, dict) and all(map(str.isdecimal, it)) for it in value.values()):
+        rows = next(iter(value.values()))  # a data frame, column by column
+        yield from ({field: cells.get(row) for field, cells in value.items()} for row in rows)
     else:
         arrays = [it for it in value.values() if isinstance(it, list) and it and isinstance(it[0], dict)]
         wraps = len(arrays) == 1 and (len(value) == 1 or arrays[0] is value.get("data"))
@@ -58,22 +61,11 @@ def read_parquet(path: Path) -> Table:
 
 
 def read_dataset(name: str, dataset: Any) -> Table:
-    """With class labels by name. Rows labelled -1, as SNLI has for no agreement, are no examples."""
-    columns, rows = dataset.with_format(None)[:], range(len(dataset))
-    kept = [row for row in rows if all(columns[field][row] != -1 for field in _class_columns(dataset))]
+    """With class labels by name. The -1 of a missing one becomes the mark that files have for it."""
+    columns = dataset.with_format(None)[:]
     for field, feature in dataset.features.items():
         if hasattr(feature, "names"):
-            columns[field] = [None if it in (None, -1) else feature.names[it] for it in columns[field]]
-        elif hasattr(inner := getattr(feature, "feature", None), "names"):
-            columns[field] = [it and inner.int2str(it) for it in columns[field]]  # type: ignore[union-attr]
-    columns = {field: [values[row] for row in kept] for field, values in columns.items()}
-    return Table(name, columns, [f"{name}, row {row + 1}" for row in kept])
-
-
-def is_labelled(dataset: Any) -> bool:
-    """Benchmarks publish their test sets with -1 for every label."""
-    return all(dataset.unique(field) != [-1] for field in _class_columns(dataset))
-
-
-def _class_columns(dataset: Any) -> list[str]:
-    return [field for field, feature in dataset.features.items() if hasattr(feature, "names")]
+            columns[field] = ["-" if it in (None, -1) else feature.names[it] for it in columns[field]]
+        elif names := getattr(getattr(feature, "feature", None), "names", None):
+            columns[field] = [["_" if it == -1 else names[it] for it in cell or ()] for cell in columns[field]]
+    return Table(name, columns, [f"{name}, row {row + 1}" for row in range(len(dataset))])

@@ -63,10 +63,11 @@ def _one_set(source: str, split: str, files: list[Path]) -> list[Path]:
 
 
 def _dataset_splits(source: str, dataset: Any) -> dict[str, list[Part]]:
+    """Of several of one kind, as MNLI has, the first is taken."""
     splits: dict[str, list[Part]] = {}
     for name, part in dataset.items() if isinstance(dataset, dict) else [("test", dataset)]:
-        if (split := _split_of(name)) and records.is_labelled(part):
-            splits.setdefault(split, []).append(partial(records.read_dataset, f"{source} ({name})", part))
+        if split := _split_of(name):
+            splits.setdefault(split, [partial(records.read_dataset, f"{source} ({name})", part)])
     return splits
 
 

@@ -12,6 +12,10 @@ from streamdistill.fields import flag
 MAX_FILE = 2**30  # characters, after decompression: task data is held in memory
 
 
+class Unlabelled(UserError):
+    """Benchmarks publish their test sets so."""
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -37,7 +41,8 @@ class Table:
             return candidates[0]
         problem = f"{len(candidates)} columns that could hold {what}" if candidates else f"no column like {what}"
         found = self.describe(candidates or list(self.columns))
-        raise UserError(f"{self.name} has {problem}: {found}; name it with {flag(setting)}")
+        failure = Unlabelled if setting == "label_column" and len(self.columns) <= 3 and not candidates else UserError
+        raise failure(f"{self.name} has {problem}: {found}; name it with {flag(setting)}")
 
     def describe(self, names: list[str]) -> str:
         return ", ".join(f"{name[:30]} (such as {str(self.columns[name][0])[:30]!r})" for name in names[:12])
