@@ -7,7 +7,7 @@ the qa sets, which the corpora do not have, are the text for `mlm`. The same com
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean, variance
 from typing import Annotated, Any, NamedTuple
@@ -23,11 +23,12 @@ from streamdistill.evaluation.protocol import Suite, TaskSettings
 from streamdistill.teachers import presets
 
 LANGUAGES = ("en", "de")
+BATCH_SIZE, SEQ_LEN = 16, 64
 Figures = dict[str, float]
 
 
 class Size(NamedTuple):
-    steps: int  # of 16 rows of 64 tokens
+    validations: int
     seeds: tuple[int, ...]
     fine_tuning_lr: float
     variants: dict[str, dict[str, Any]]
@@ -35,7 +36,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "mini": Size(
-        490,
+        4,
         (1, 2),
         1e-3,
         {
@@ -48,48 +49,38 @@ SIZES = {
             "tail": {"targets": "tail"},
         },
     ),
-    "base": Size(
-        244,
-        (1,),
-        1e-4,
-        {
-            "defaults": {},
-            "no-distillation": {"kd_weight": 0},
-            "lr-1e-4": {"lr": 1e-4},
-            "donor": {"init": "google-bert/bert-base-multilingual-cased"},
-        },
-    ),
+    "base": Size(1, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}}),
 }
 
 
-def train(data: Path, out: Path, size: str, variant: str, seed: int, progress: Progress) -> Path:
-    folder, steps = out / f"{size}-{variant}-{seed}", SIZES[size].steps
-    if not (folder / "model").is_dir():
-        corpus = {language: data / "corpora" / f"{language}.jsonl.gz" for language in LANGUAGES}
-        run: dict[str, Any] = {
-            "student": size,
-            "steps": steps,
-            "batch_size": 16,
-            "seq_len": 64,
-            "seed": seed,
-            "devices": 1,
-        }
-        run |= {"eval_every": -(-steps // 4), "save_every": 0, "out": folder}
-        streamdistill.train(
-            teachers=LANGUAGES, corpus=corpus, progress=progress, **run, **SIZES[size].variants[variant]
-        )
-    return folder
+def train(data: Path, folder: Path, size: str, variant: str, seed: int, tokens: int, progress: Progress) -> None:
+    steps = round(tokens / (BATCH_SIZE * SEQ_LEN))
+    streamdistill.train(
+        teachers=LANGUAGES,
+        corpus={language: data / "corpora" / f"{language}.jsonl.gz" for language in LANGUAGES},
+        student=size,
+        steps=steps,
+        batch_size=BATCH_SIZE,
+        seq_len=SEQ_LEN,
+        seed=seed,
+        devices=1,
+        eval_every=-(-steps // SIZES[size].validations),
+        save_every=0,
+        out=folder,
+        progress=progress,
+        **SIZES[size].variants[variant],
+    )
 
 
-def tasks(data: Path, out: Path, lr: float, seed: int) -> Iterator[TaskSettings]:
+def tasks(data: Path, out: Path, languages: Sequence[str], lr: float, seed: int) -> Iterator[TaskSettings]:
     """Short fine-tunings on little data, as a low-resource language would have."""
-    for language in LANGUAGES:
+    for language in languages:
         splits = load_splits(TaskSettings(task="qa", data=str(data / "tasks" / f"qa-{language}")), Progress())
         contexts = {" ".join(it.context.split()) for part in (splits.validation, *splits.tests.values()) for it in part}
         (text := out / f"words-{language}.txt").write_text("\n".join(sorted(contexts)), encoding="utf-8")
         yield TaskSettings(task="mlm", data=str(text), name=f"words-{language}", seeds=(1, 2), max_length=64)
     short: dict[str, Any] = {"max_train": 300, "max_eval": 300, "epochs": 2, "batch_size": 16, "lr": lr, "seeds": seed}
-    for name in (f"{task}-{language}" for task in ("pos", "ner") for language in LANGUAGES):
+    for name in (f"{task}-{language}" for task in ("pos", "ner") for language in languages):
         yield TaskSettings(task=name[:3], data=str(data / "tasks" / name), **short)  # type: ignore[arg-type]
 
 
@@ -124,6 +115,7 @@ def markdown(rows: dict[str, list[Figures]]) -> str:
 def main(
     data: Path,
     out: Annotated[Path, typer.Option()],
+    tokens: Annotated[int, typer.Option(help="What each student trains on.")] = 250_000,
     only: Annotated[str, typer.Option(help="Only runs whose names start so, as in mini-tail-1.")] = "",
     scoring: Annotated[bool, typer.Option(help="Also evaluate, and write the tables.")] = True,
 ) -> None:
@@ -134,18 +126,20 @@ def main(
     with terminal_progress() as progress:
         for name, size in SIZES.items():
             for variant, seed in ((variant, seed) for variant in size.variants for seed in size.seeds):
-                if f"{name}-{variant}-{seed}".startswith(only):
-                    run = train(data, out, name, variant, seed, progress)
+                if (run := out / f"{name}-{variant}-{seed}").name.startswith(only):
+                    train(data, run, name, variant, seed, tokens, progress)
                     held_out.setdefault(f"{name} {variant}", []).append(validation(run))
                     if scoring:
-                        figures = score(str(run), tasks(data, out, size.fine_tuning_lr, seed), progress)
+                        figures = score(str(run), tasks(data, out, LANGUAGES, size.fine_tuning_lr, seed), progress)
                         scores.setdefault(f"{name} {variant}", []).append(figures)
         if scoring and not only:
             for label, prefix in (("teachers", "teacher_"), ("token frequencies", "frequency_")):
                 held_out[label] = [validation(out / "mini-defaults-1", prefix)]
+            own_languages: Figures = {}
             for language in LANGUAGES:
-                settings = tasks(data, out, SIZES["base"].fine_tuning_lr, seed=1)
-                scores[f"{language} teacher"] = [score(presets.TEACHERS[language], settings, progress)]
+                settings = tasks(data, out, [language], SIZES["base"].fine_tuning_lr, seed=1)
+                own_languages |= score(presets.TEACHERS[language], settings, progress)
+            scores["teachers"] = [own_languages]
         if scoring:
             (out / "tables.md").write_text(tables := f"{markdown(held_out)}\n{markdown(scores)}", encoding="utf-8")
             progress.note(tables)

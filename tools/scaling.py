@@ -50,9 +50,10 @@ def watch(*arguments: str) -> tuple[float, int]:
     return time.perf_counter() - started, peak
 
 
-def batch_costs(teacher: str, texts: list[Path], work: Path) -> list[dict[str, str]]:
+def batch_costs(teacher: str, texts: list[Path], work: Path, tokenization: str) -> list[dict[str, str]]:
     """The corpora take turns batch by batch, so that a slow spell of the machine falls on all of them."""
-    runs = [Settings(teachers={"xx": teacher}, corpus={"xx": it}, work_dir=work, seq_len=SHORT_ROWS) for it in texts]
+    common = {"teachers": {"xx": teacher}, "work_dir": work, "seq_len": SHORT_ROWS, "tokenization": tokenization}
+    runs = [Settings(corpus={"xx": it}, **common) for it in texts]
     jobs = [open_job(settings, prepare(settings, Progress())) for settings in runs]
     rounds = [[timed(partial(job.batches.at, step))[1] for job in jobs] for step in range(1, 2001)]
     return [
@@ -68,6 +69,7 @@ def main(
     corpus: Path,
     out: Annotated[Path, typer.Option(help="A new folder, with room for 150 copies of the text.")],
     teacher: str = "google/bert_uncased_L-2_H-128_A-2",
+    tokenization: str = "student",
 ) -> None:
     """Measure time and memory on corpora of growing size."""
     out.mkdir(parents=True)
@@ -77,6 +79,7 @@ def main(
         for copies in (0.1, 1, 10, 100):
             text = write_copies(paragraphs, copies, out / f"{copies}.jsonl")
             inputs = [f"--teachers=xx={teacher}", f"--corpus=xx={text}", f"--work-dir={out / 'work'}"]
+            inputs.append(f"--tokenization={tokenization}")
             seconds, preparing = watch("prepare", *inputs)
             run = ["--student=tiny", "--steps=30", "--batch-size=16", "--seq-len=128", "--eval-every=0", "--devices=1"]
             _, training = watch("train", *inputs, *run, f"--out={out / f'run-{copies}'}")
@@ -90,7 +93,7 @@ def main(
                 }
             )
         progress.console.print(table("Growth with the corpus", rows))
-        progress.console.print(table("Building a batch", batch_costs(teacher, texts, out / "work")))
+        progress.console.print(table("Building a batch", batch_costs(teacher, texts, out / "work", tokenization)))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def demo(
         ]
         progress.console.print()
         progress.console.print(table("The student's answers", rows, left=3))
-        progress.note("It began from random weights, and knows only the 36 sentences that it has just read.")
+        progress.note("It is a sliver of its teachers, and knows little but the 36 sentences that it has just read.")
         progress.note("For a run of your own, start with: streamdistill plan --teachers mt,it")
         if out is None:
             progress.note("This run is now deleted; --out DIR keeps it.")

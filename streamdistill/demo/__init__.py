@@ -14,13 +14,11 @@ def demo_settings(out: Path | None) -> Settings:
     return Settings(
         teachers=list(PROMPTS),
         corpus={language: Path(__file__).with_name(f"{language}.txt") for language in PROMPTS},
-        student=str(Path(__file__).with_name("student.json")),
+        student="tiny",
         seq_len=9,  # each sentence has six tokens, so that a row holds exactly one
         batch_size=32,
-        steps=250,
-        lr=2e-3,
-        lr_decay="none",
-        warmup=0.1,
+        steps=150,
+        lr=3e-3,
         dropout=0,
         mask_rate=0.25,
         eval_every=0,

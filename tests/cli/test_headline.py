@@ -38,7 +38,10 @@ def test_the_headline_command(hub, tmp_path):
     assert (mt["teacher"], mt["revision"]) == ("MLRS/BERTu", COMMIT)
     assert described["settings"]["corpus"]["it"] == ["hf:wikimedia/wikipedia:20231101.it"]
     assert mt["share"] == pytest.approx(mt["rows"] ** 0.7 / (mt["rows"] ** 0.7 + it["rows"] ** 0.7))
-    assert described["student"]["vocabulary"] == len({*VOCABULARIES["aa"], *VOCABULARIES["bb"]})
+    entries = json.loads((folder / "model/tokenizer.json").read_text())["model"]["vocab"].keys()
+    union = {*VOCABULARIES["aa"], *VOCABULARIES["bb"]}
+    assert described["student"]["vocabulary"] == len(entries) and union <= entries
+    assert {len(entry.removeprefix("##")) for entry in entries - union} == {1}  # the corpora's characters
     assert [record["step"] for record in steps_of(folder)] == [1, 10, 20]
     assert set(validations_of(folder)[20]) == {"mt", "it"}
     assert all(part in output for part in ("tokenizing mt", "step 20/20", "λ 0.00", "tokens/s", "left", "(teacher "))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from streamdistill.data import passages, tokenizing
+from streamdistill.data import passages
 from streamdistill.teachers.loading import inspect, locate
 from tests.support.running import job_of
 from tests.support.world import ROLES, make_documents, make_teacher, write_lines
@@ -14,7 +14,7 @@ def test_a_store_is_reused_until_its_text_changes(tokenize, tmp_path, monkeypatc
     path = write_lines(tmp_path / "a.txt", ["dar 1"])
     first, before = tokenize(path), path.stat()
     with monkeypatch.context() as patch:
-        patch.delattr(tokenizing, "_build")
+        patch.delattr("streamdistill.data.text.write_tokens")
         assert tokenize(path) == first
     write_lines(path, ["dar 2"])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -27,7 +27,7 @@ def test_an_interrupted_build_leaves_nothing_to_trust(tokenize, tmp_path, monkey
 
     path = write_lines(tmp_path / "a.txt", ["dar"])
     with monkeypatch.context() as patch:
-        patch.setattr(tokenizing, "write_json", interrupt)
+        patch.setattr("streamdistill.data.text.write_json", interrupt)
         with pytest.raises(KeyboardInterrupt):
             tokenize(path)
     assert tokenize(path).documents == 1

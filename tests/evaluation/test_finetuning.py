@@ -16,8 +16,9 @@ from tests.support.task_sets import write_task
 
 
 @pytest.fixture
-def tune(encoder_folder, tmp_path):
+def tune(encoder_folder, tmp_path, monkeypatch):
     """Returns the model before and after, its training windows, and what `fine_tune` does."""
+    monkeypatch.delenv("LOCAL_RANK", raising=False)  # left by a training, it would make Trainer pose as a launched rank
 
     def call(on_epoch=lambda model: None, **options):
         data = str(write_task(tmp_path / "data", "ner"))
