@@ -28,6 +28,7 @@ Figures = dict[str, float]
 
 
 class Size(NamedTuple):
+    tokens: int
     validations: int
     seeds: tuple[int, ...]
     fine_tuning_lr: float
@@ -36,6 +37,7 @@ class Size(NamedTuple):
 
 SIZES = {
     "mini": Size(
+        250_000,
         4,
         (1, 2),
         1e-3,
@@ -49,12 +51,12 @@ SIZES = {
             "tail": {"targets": "tail"},
         },
     ),
-    "base": Size(1, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}}),
+    "base": Size(125_000, 1, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}}),
 }
 
 
-def train(data: Path, folder: Path, size: str, variant: str, seed: int, tokens: int, progress: Progress) -> None:
-    steps = round(tokens / (BATCH_SIZE * SEQ_LEN))
+def train(data: Path, folder: Path, size: str, variant: str, seed: int, scale: float, progress: Progress) -> None:
+    steps = round(scale * SIZES[size].tokens / (BATCH_SIZE * SEQ_LEN))
     streamdistill.train(
         teachers=LANGUAGES,
         corpus={language: data / "corpora" / f"{language}.jsonl.gz" for language in LANGUAGES},
@@ -115,7 +117,7 @@ def markdown(rows: dict[str, list[Figures]]) -> str:
 def main(
     data: Path,
     out: Annotated[Path, typer.Option()],
-    tokens: Annotated[int, typer.Option(help="What each student trains on.")] = 250_000,
+    scale: Annotated[float, typer.Option(help="Train on this many times the usual tokens.")] = 1,
     only: Annotated[str, typer.Option(help="Only runs whose names start so, as in mini-tail-1.")] = "",
     scoring: Annotated[bool, typer.Option(help="Also evaluate, and write the tables.")] = True,
 ) -> None:
@@ -127,7 +129,7 @@ def main(
         for name, size in SIZES.items():
             for variant, seed in ((variant, seed) for variant in size.variants for seed in size.seeds):
                 if (run := out / f"{name}-{variant}-{seed}").name.startswith(only):
-                    train(data, run, name, variant, seed, tokens, progress)
+                    train(data, run, name, variant, seed, scale, progress)
                     held_out.setdefault(f"{name} {variant}", []).append(validation(run))
                     if scoring:
                         figures = score(str(run), tasks(data, out, LANGUAGES, size.fine_tuning_lr, seed), progress)

@@ -7,12 +7,15 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
+import streamdistill
 from streamdistill.data.corpus import sample_rows
 from streamdistill.engine.beginning import Beginning
 from streamdistill.engine.ranks import join
 from streamdistill.student.model import stock_model
+from tests.support.families import make_family_teacher
 from tests.support.many_runs import train_on_ranks
 from tests.support.running import CONFIGS, job_of, steps_of, weights_of
+from tests.support.world import make_documents
 
 LAYOUTS = [(1, "zero0", 8), *((2, f"zero{stage}", 2) for stage in range(4))]
 
@@ -115,3 +118,13 @@ def test_losses_and_gradients_equal_the_dense_ones(layout, runs, dense):
     assert weights.keys() == dict(student.named_parameters()).keys()
     for name, parameter in student.named_parameters():
         torch.testing.assert_close(weights[name] - start[name], parameter - start[name], rtol=2e-3, atol=2e-6)
+
+
+def test_a_teacher_whose_layers_do_not_fit_still_lends_its_embeddings_and_teaches(world, tmp_path):
+    modern = make_family_teacher(tmp_path / "modern", "bpe", make_documents("aa", 50), "modernbert")
+    values = world.default_method(steps=40, lr=0.01, kd_weight=1, eval_every=0, out=tmp_path / "run")
+    values["teachers"] |= {"aa": modern}
+    assert "the 'bb' teacher" in job_of(values).body.description
+    streamdistill.train(**values, share="aa=0.9")
+    first, *_, last = steps_of(tmp_path / "run")
+    assert last["kd_loss"] < first["kd_loss"] and last["hidden_loss"] < first["hidden_loss"]

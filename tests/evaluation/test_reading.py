@@ -182,6 +182,11 @@ def test_bare_edges_and_a_treebanks_multiword_tokens_in_records(load):
     assert load("ner", json.dumps(record), ".json").train[0].gold == ["B-ENTITY", "I-ENTITY", "O", "B-ENTITY"]
 
 
+def test_a_header_under_names_of_groups_and_an_empty_text(load):
+    content = rows("{n},{text},{label}", "Details,,Values\nid,text,label\n") + "9,,pos\n"
+    assert load("classify", content).train == [*SENTIMENT, Labelled([""], "pos")]
+
+
 def test_samples_come_from_all_over_a_sorted_file(load):
     content = "".join(f"text number {n},{n // 100}\n" for n in range(200))
     small, large = (load("classify", content, max_train=size, max_eval=30) for size in (20, 50))
@@ -212,6 +217,9 @@ def test_other_test_sets_and_their_new_labels(load, tmp_path_factory):
             "2 columns that could hold the labels",
         ),
         ("classify", rows("{text},{n}.5", "text,label\n"), {}, "holds measurements"),
+        ("classify", rows("{label},{text}", "A report,\n,\n"), {}, "line 1 has no text"),
+        ("classify", rows(",{label}", "text,label\n"), {}, "line 2 has no text"),
+        ("ner", "a\tO\n\tB-PER\n\tI-PER\n", {}, "line 2 has 1 column"),
         ("classify", ",,\n,,\n", {}, "holds no examples"),
         ("ner", columns("{word}\t{tag}") + "\nlone\n", {}, r"train.txt, line 10 has 1 column"),
         ("classify", rows("{label},{text},{label}"), {}, "2 columns that could hold the labels.*--label-column"),

@@ -12,10 +12,10 @@ SHAPE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "i
 _ROLES = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
-def make_family_teacher(folder, family, texts, **shape):
+def make_family_teacher(folder, family, texts, architecture=None, **shape):
     tokenizer = _tokenizer(family, texts)
     config = transformers.AutoConfig.for_model(
-        {"bpe": "roberta", "sentencepiece": "xlm-roberta"}.get(family, "bert"),
+        architecture or {"bpe": "roberta", "sentencepiece": "xlm-roberta"}.get(family, "bert"),
         vocab_size=len(tokenizer),
         pad_token_id=tokenizer.pad_token_id,
         max_position_embeddings=66,

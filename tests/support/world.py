@@ -39,6 +39,7 @@ SHAPES = {
     "albert": _SMALL | {"embedding_size": 8},
     "mpnet": _SMALL,
     "roformer": _SMALL,
+    "modernbert": _SMALL,
     "mobilebert": _SMALL | {"embedding_size": 8, "intra_bottleneck_size": 8, "true_hidden_size": 8},
 }
 STUDENT = '{"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 64}'

@@ -11,6 +11,7 @@ from streamdistill.evaluation.examples import Labelled, Question, Tagged
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.columns import SPAN_TAG, tagging_columns
 from streamdistill.evaluation.readers.table import Table, Unlabelled
+from streamdistill.fields import listed
 
 _LANGUAGE_PREFIX = re.compile(r"[a-z][a-z-]+:")
 _EDGES, _SUFFIXED = {"B", "I", "E", "S"}, re.compile(".+[-_][BI]")
@@ -73,9 +74,17 @@ def labelled(table: Table, settings: TaskSettings, columns: list[str]) -> Iterat
         golds = _label_sets([_label_list(cell) for cell in cells])
     # SNLI marks so the rows that its annotators did not agree on. Beside 0 and 1 alone, -1 is a sentiment.
     undecided = ["-", "-1"] if "2" in golds and "-2" not in golds else ["-"] * ("+" not in golds)
-    for row, (place, gold) in enumerate(zip(table.places, golds, strict=True)):
-        if gold not in undecided:
-            yield Labelled([_text(place, table.columns[name][row]).strip() for name in text_columns], gold)
+    examples = [
+        (place, Labelled([_text(place, table.columns[name][row]).strip() for name in text_columns], gold))
+        for row, (place, gold) in enumerate(zip(table.places, golds, strict=True))
+        if gold not in undecided
+    ]
+    # Published sets have the odd empty text. With a label that no text has, the row is a title or a total.
+    with_text = {label for _, it in examples if all(it.texts) for label in listed(it.gold)}
+    for place, example in examples:
+        if not with_text.issuperset(listed(example.gold)):
+            raise UserError(f"{place} has no text; add it or remove the row, or pass --text-column")
+        yield example
 
 
 def questions(table: Table) -> Iterator[Question]:

@@ -67,7 +67,7 @@ def _cells(name: str, block: Block, separator: str, width: int, numbered_words: 
         remark = _METADATA.match(line) or (_COMMENT.fullmatch(line) and len(cells) != width)
         if line.startswith("#") and (numbered_words or remark):
             continue
-        if len(cells) != width or width < 2:
+        if len(cells) != max(width, 2):
             raise UserError(
                 f"{name}, line {number} has {len(cells)} column(s), not {max(width, 2)}; "
                 "expected a word and its tags, between tabs or spaces"

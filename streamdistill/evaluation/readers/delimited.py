@@ -77,9 +77,11 @@ def _rows(name: str, lines: list[str], delimiter: str, width: int) -> Iterator[t
 
 def _find_header(rows: list[list[str]], settings: TaskSettings) -> int | None:
     """The first row of several cells, under any title, if it names a known column or is unlike the rows below."""
-    top = next((number for number, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1), 0)
     flags = (settings.text_column, settings.pair_column, settings.label_column)
     known = KNOWN_NAMES | {name.lower() for names in flags if names for name in names.split(",")}
+    top = next((number for number, cells in enumerate(rows[:_TITLE_ROWS]) if sum(map(bool, cells)) > 1), 0)
+    if not all(rows[top]) and any(len(known & {it.lower() for it in cells}) > 1 for cells in rows[top + 1 : top + 2]):
+        top += 1  # the row above names groups of columns
     below = [cells for cells in rows[top + 1 :] if cells != rows[top]]
     cells = [(at, cell) for at, cell in enumerate(rows[top]) if cell]
     new = [cell for at, cell in cells if not any(row[at : at + 1] == [cell] for row in below)]
