@@ -41,9 +41,10 @@ def launch(command: str, settings: Settings, started: float = 0) -> None:
     launcher = [sys.executable, "-m", LAUNCHER_MODULE, f"--world_info={world}", "--log_level=critical"]
     arguments = [*launcher, "--module", "streamdistill", command, *_as_flags(settings)]
     on_cpu = {} if hardware.visible_gpus() else {"DS_ACCELERATOR": "cpu"}
-    status = _supervise(
-        arguments, os.environ | on_cpu | {STARTED_VARIABLE: str(started), COMMAND_VARIABLE: str(os.getpid())}
-    )
+    ours = {STARTED_VARIABLE: str(started), COMMAND_VARIABLE: str(os.getpid())}
+    # The launcher does not set this one. A value left by another library would make the ranks meet on an open port.
+    ours["LOCAL_WORLD_SIZE"] = str(rank_count(settings.devices))
+    status = _supervise(arguments, os.environ | on_cpu | ours)
     if status == 2:
         raise RanksRefused("the ranks refused to start, and printed the reason")
     if status in (-signal.SIGKILL, 256 - signal.SIGKILL):

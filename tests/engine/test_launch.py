@@ -82,15 +82,15 @@ SLOW_TOKENIZING = """
 import json, sys, time
 from datetime import timedelta
 import streamdistill
-from streamdistill.data import tokenizing
+from streamdistill.data import text
 from streamdistill.engine import ranks
 
-def slowly(*arguments, build=tokenizing._build):
+def slowly(*arguments, build=text.write_tokens):
     print("BUILDING A STORE")
     time.sleep(ranks.STEP_TIMEOUT.total_seconds() + 2)
     return build(*arguments)
 
-ranks.STEP_TIMEOUT, tokenizing._build = timedelta(seconds=10), slowly
+ranks.STEP_TIMEOUT, text.write_tokens = timedelta(seconds=10), slowly
 streamdistill.train(**json.loads(sys.argv[-1]))
 """
 

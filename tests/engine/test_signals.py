@@ -27,7 +27,8 @@ def training(world, tmp_path):
             "torchrun": [*torchrun(2, tmp_path), "-m", "streamdistill", "train"],
         }[way]
         flags = world.flags(steps=10**6, save_every=10**5, eval_every=0, out=tmp_path / "run")
-        process = start(*launcher, *flags, start_new_session=True)
+        stale = {"LOCAL_WORLD_SIZE": "1"} if way == "devices" else {}  # as accelerate leaves it in a notebook
+        process = start(*launcher, *flags, env=stale, start_new_session=True)
         started.append(psutil.Process(process.pid))
         wait_for(lambda: len(read_metrics(tmp_path / "run")) > 2, process)
         started.extend(started[0].children(recursive=True))

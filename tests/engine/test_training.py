@@ -109,8 +109,8 @@ def test_teachers_never_change(file, world):
 @pytest.mark.parametrize(("weight", "calls"), [("anneal", 3), (0, 0)])
 def test_one_teacher_call_per_language_and_micro_batch(weight, calls, world, monkeypatch):
     trainer = trainer_of(world.values(kd_weight=weight, micro_batch_size=4, share=["aa=0.25"]))
-    seen, logprobs = [], LiveTeacher.logprobs
-    monkeypatch.setattr(LiveTeacher, "logprobs", lambda self, rows: seen.append(rows) or logprobs(self, rows))
+    seen, answer = [], LiveTeacher.logprobs_and_states
+    monkeypatch.setattr(LiveTeacher, "logprobs_and_states", lambda self, rows: seen.append(rows) or answer(self, rows))
     record = trainer.step(trainer.work(1))
     assert len(seen) == calls
     assert (record["kd_loss"] > 0) == (calls > 0)
