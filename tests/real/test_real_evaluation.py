@@ -39,7 +39,7 @@ def test_published_sets_read_as_they_are(real_data, name):
 
 
 def test_a_small_pretrained_model_beats_every_baseline(real_data):
-    epochs = {"pos-en": 3, "ner-en": 1, "topic-mt": 4, "multilabel-en": 1, "nli-en": 1, "qa-en": 3}
+    epochs = {"pos-en": 3, "ner-en": 1, "topic-mt": 10, "multilabel-en": 1, "nli-en": 1, "qa-en": 3}
     common = {"seeds": 1, "lr": 5e-4, "batch_size": 32, "dropout": 0.1, "max_eval": 1000}
     tasks = [
         TaskSettings(task=SETS[name][0], data=str(real_data / "tasks" / name), epochs=count, **common)

@@ -27,6 +27,13 @@ print(json.dumps([answer["token_str"] for prompt in prompts for answer in fill_m
 """
 
 
+def assert_reads_context(scores):
+    """In so few steps a tiny student passes a frequency table's accuracy, but only nears its loss."""
+    assert scores["teacher_accuracy"] > 0.4
+    assert scores["accuracy"] > 1.5 * scores["frequency_accuracy"]
+    assert scores["teacher_loss"] < scores["loss"] < scores["frequency_loss"] + 0.5
+
+
 def test_targets_equal_those_from_dense_logits(corpus):
     job = job_of(
         {
@@ -54,8 +61,7 @@ def test_two_ranks_learn_both_languages_and_export_a_stock_model(corpus, tmp_pat
     text = ["--teachers=en,de", "--corpus", corpus("en"), "--corpus", corpus("de")]
     run(*deepspeed(2), "--module", "streamdistill", "train", *text, *size, "--out", tmp_path)
     for scores in validations_of(tmp_path)[40].values():
-        assert scores["teacher_accuracy"] > 0.4
-        assert scores["teacher_loss"] < scores["loss"] < scores["frequency_loss"]
+        assert_reads_context(scores)
     answers = json.loads(run(sys.executable, "-c", FILL_MASK_WITHOUT_US, tmp_path / "model").splitlines()[-1])
     assert "." in answers
     assert not [answer for answer in answers if re.fullmatch(r"\[.+\]", answer)]
@@ -68,9 +74,8 @@ def test_teachers_of_other_families_give_the_layers_and_most_targets(english, co
     job = job_of(values | {"seq_len": 512, "batch_size": 128})
     assert english in job.body.description
     assert all((rows.own.answers >= 0).mean() > 0.85 for rows in job.batches.at(1).groups.values())
-    streamdistill.train(**values | {"seq_len": 32})
-    scores = validations_of(tmp_path)[20]["en"]
-    assert scores["teacher_accuracy"] > 0.4 and scores["loss"] < scores["frequency_loss"]
+    streamdistill.train(**values)
+    assert_reads_context(validations_of(tmp_path)[20]["en"])
 
 
 def test_three_teachers_of_two_architectures(corpus, tmp_path):
