@@ -1,7 +1,8 @@
 """An evaluation's scores, as `--json` stores them."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,3 +60,27 @@ class Evaluation:
             return TypeAdapter(cls).validate_python(stored)
         except ValidationError:
             raise UserError(f"{path} is not a file that `streamdistill evaluate --json` wrote") from None
+
+
+def side_by_side(evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+    """Those that differ only in their models become one."""
+    joined: list[Evaluation] = []
+    for new in evaluations:
+        at = next((at for at, old in enumerate(joined) if _comparable(old, new)), None)
+        if at is None:
+            joined.append(new)
+        else:
+            old = joined[at]
+            added = [it for it in new.results if it.model not in old.models]
+            joined[at] = replace(old, results=old.results + added, models=old.models | new.models)
+    return joined
+
+
+def _comparable(first: Evaluation, second: Evaluation) -> bool:
+    """A name in both must stand for the same scores."""
+    both = first.models.keys() & second.models.keys()
+    one, other = (
+        (it.protocol, it.baselines, it.reference, [result for result in it.results if result.model in both])
+        for it in (first, second)
+    )
+    return one == other

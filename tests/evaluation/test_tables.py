@@ -1,11 +1,12 @@
 import csv
 import io
+from dataclasses import replace
 
 from streamdistill.evaluation import tables
 from streamdistill.evaluation.encoders import CheckedModel
 from streamdistill.evaluation.examples import Labelled, Splits
 from streamdistill.evaluation.protocol import TaskSettings
-from streamdistill.evaluation.results import Baseline, Evaluation
+from streamdistill.evaluation.results import Baseline, Evaluation, side_by_side
 from streamdistill.evaluation.running import _results
 from streamdistill.evaluation.trials import Outcome, TaskData, Trial
 
@@ -44,3 +45,13 @@ def test_latex():
 def test_csv_holds_numbers_and_no_formula():
     row = list(csv.DictReader(io.StringIO(tables.as_csv(evaluation()))))[2]
     assert (row["model"], float(row["mean"]), float(row["share_of_reference"])) == ("'" + ODD, 62.5, 62.5)
+
+
+def test_evaluations_share_a_table_only_if_their_scores_compare():
+    first = evaluation()
+    renamed = [replace(it, model=it.model.replace(ODD, "other")) for it in first.results]
+    second = replace(first, results=renamed, models={"teacher": {}, "other": {}})
+    (joined,) = side_by_side([first, second])
+    assert [row[0] for row in tables.grid(joined).rows] == ["teacher", ODD, "other", tables.BASELINE]
+    namesake = replace(first, results=[replace(it, mean=1) for it in first.results])
+    assert len(side_by_side([first, namesake, replace(second, protocol={"set": {"seeds": [7]}})])) == 3

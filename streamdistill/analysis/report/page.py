@@ -9,7 +9,7 @@ from streamdistill.analysis.report import charts
 from streamdistill.analysis.report.runs import Run, differing_settings, load_runs
 from streamdistill.errors import UserError
 from streamdistill.evaluation import tables
-from streamdistill.evaluation.results import Evaluation
+from streamdistill.evaluation.results import Evaluation, side_by_side
 from streamdistill.files import write_output
 
 EVALUATION_FILES = "evaluation*.json"
@@ -38,7 +38,7 @@ def write_report(folders: Sequence[Path], evaluation_files: Sequence[Path], out:
         mixtures=_alike(runs, "rows", "share"),
         vocabularies=_alike(runs, "teacher", "overlap"),
         differences=differing_settings(runs),
-        evaluations=evaluations,
+        evaluations=side_by_side(evaluations),
         tables=tables,
     )
     write_output(out, page)
