@@ -7,8 +7,8 @@ from typing import Any
 
 from streamdistill.markup import markdown_text
 
-_SHOWN_SETTINGS = ("steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed")
-_SHOWN_SETTINGS += ("tokenization", "targets", "hidden_weight")
+_SHOWN_SETTINGS = ["steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed"]
+_SHOWN_SETTINGS += ["tokenization", "targets", "hidden_weight"]
 
 
 def model_card(run: Mapping[str, Any], step: int, validation: Mapping[str, Mapping[str, float]]) -> str:
