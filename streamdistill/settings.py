@@ -31,8 +31,8 @@ def _default_tokenization(earlier: dict[str, Any]) -> str:
 
 
 def _default_lr(earlier: dict[str, Any]) -> float:
-    by_size = {"small": 4e-4, "mini": 1e-3, "tiny": 1e-3}
-    return 1e-4 if earlier.get("recipe") else by_size.get(earlier.get("student", ""), 2e-4)
+    by_size = {} if earlier.get("recipe") else {"small": 4e-4, "mini": 1e-3, "tiny": 1e-3}
+    return by_size.get(earlier.get("student", ""), 1e-4)
 
 
 def _default_warmup(earlier: dict[str, Any]) -> float:
@@ -87,7 +87,7 @@ class Settings(Checked):
     hidden_weight: float = option(30.0, "X", "Weight, times λ, of matching the live teachers' hidden states.", ge=0)
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
     batch_size: int = option(128, "N", "Rows in a step, over all devices.", ge=1)
-    lr: float = option(_default_lr, "X", "Peak learning rate of AdamW.", "2e-4; small 4e-4; mini and tiny 1e-3", ge=0)
+    lr: float = option(_default_lr, "X", "Peak learning rate of AdamW.", "1e-4; small 4e-4; mini and tiny 1e-3", ge=0)
     warmup: float = option(
         _default_warmup,
         "X",

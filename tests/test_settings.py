@@ -14,7 +14,7 @@ def test_the_recipe_is_the_thesis():
 
 
 def test_the_default_rate_follows_the_size_and_a_short_run_warms_up_for_longer():
-    assert [Settings(teachers="mt", student=size).lr for size in ("base", "mini")] == [2e-4, 1e-3]
+    assert [Settings(teachers="mt", student=size).lr for size in ("base", "mini")] == [1e-4, 1e-3]
     assert [Settings(teachers="mt", steps=steps).warmup_steps for steps in (250_000, 5000, 200)] == [2500, 100, 20]
 
 

@@ -51,7 +51,9 @@ SIZES = {
             "tail": {"targets": "tail"},
         },
     ),
-    "base": Size(125_000, 1, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}}),
+    "base": Size(
+        125_000, 1, (1,), 1e-4, {"lr-2e-4": {"lr": 2e-4}, "lr-2e-4-no-distillation": {"lr": 2e-4, "kd_weight": 0}}
+    ),
 }
 
 
