@@ -103,6 +103,9 @@ class Settings(Checked):
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
     micro_batch_size: int | None = option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
     precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
+    activations: Literal["keep", "recompute"] = option(
+        "keep", "keep|recompute", "Recomputing (activation checkpointing) trades time for memory."
+    )
     deepspeed: Path | None = option(None, "FILE", "A DeepSpeed config, such as those in configs/deepspeed.")
 
     out: Path | None = option(None, "DIR", "The run folder.", "runs/LANG-LANG")

@@ -10,7 +10,7 @@ from streamdistill.fields import flag
 from streamdistill.settings import READING_OPTIONS
 
 # Hardware and logging, and names of things that are compared by content instead. A new setting is fixed by default.
-_FREE = {"devices", "micro_batch_size", "out", "work_dir", "time_limit", "track"}
+_FREE = {"devices", "micro_batch_size", "activations", "out", "work_dir", "time_limit", "track"}
 _FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints"}
 _BY_CONTENT = {"teachers", "corpus", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}

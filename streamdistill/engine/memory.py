@@ -6,7 +6,7 @@ from transformers import BertConfig
 
 from streamdistill.settings import Precision, Settings
 
-_RUNTIME = 2**30  # the libraries, and on a GPU its context and communication buffers
+_RUNTIME = 5 * 2**28  # the libraries, a slice of logits, and on a GPU its context and communication buffers
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,10 @@ def estimate(
     if not on_gpu and student.attention_probs_dropout_prob:
         # On CPU, dropout rules out fused attention: the weights, the dropout mask and their product are kept.
         layer += 3 * number * student.num_attention_heads * settings.seq_len
-    head = settings.mask_rate * student.vocab_size * (number + 12)  # logits, log-probabilities and two gradients
-    per_row = settings.seq_len * ((student.num_hidden_layers + 1) * layer + head)
-    # A teacher's logits are gone before the student runs, but a pruned student's may be far fewer.
-    per_row = max(per_row, settings.seq_len * (layer + settings.mask_rate * teacher_entries * (number + 8)))
+    per_row = (student.num_hidden_layers + 1) * layer
+    if settings.activations == "recompute":
+        per_row = min(per_row, 3 * layer + student.num_hidden_layers * student.hidden_size * 4)
+    # Whole logits exist for a teacher, before the student runs, and for the student in validation.
+    logits = settings.mask_rate * max(teacher_entries, student.vocab_size) * (number + 8)
+    per_row = settings.seq_len * max(per_row, layer + logits)
     return Memory(int(state), teacher_parameters * number, int(per_row))

@@ -71,8 +71,8 @@ def _idle_step(engine: Engine) -> None:
         group["lr"] = 0.0
     ids = torch.ones((1, 1), dtype=torch.long, device=engine.device)
     for _ in range(engine.gradient_accumulation_steps()):
-        logits, projected = engine(ids, None, ids[0] - 1)
-        engine.backward(sum(it.float().sum() for it in (logits, *projected)) * 0)
+        logprobs, projected = engine(ids, None, ids[0] - 1, ids)
+        engine.backward(sum(it.float().sum() for it in (logprobs, *projected)) * 0)
         engine.step()
     if engine.zero_optimization_stage() in (1, 2):
         # They map the state as soon as the first parameter group has any, and so miss the second group's.

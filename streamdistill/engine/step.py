@@ -16,7 +16,7 @@ from streamdistill.engine.ranks import Ranks
 from streamdistill.engine.state import State, restore
 from streamdistill.engine.work import Totals, Work
 from streamdistill.errors import RunError
-from streamdistill.student.loss import token_losses
+from streamdistill.student.loss import scored_ids, token_losses
 from streamdistill.student.matching import state_loss, state_targets
 from streamdistill.student.model import Student
 from streamdistill.teachers.cache.reading import CachedTeacher
@@ -45,7 +45,7 @@ class Trainer:
         beginning = Beginning(job, teachers, ranks)
         self._scales = beginning.scales
         state = state or State(beginning.first_weights(layout.precision))
-        student = Student(job.student, state.weights).to(ranks.device)
+        student = Student(job.student, state.weights, settings.activations == "recompute").to(ranks.device)
         optimizer = library.adamw(student, settings.lr, settings.weight_decay, file.adam)
         self.engine = library.start_engine(student, optimizer, deepspeed_config(settings, file, layout))
         restore(self.engine, state)
@@ -83,11 +83,10 @@ class Trainer:
             }
             targets = self.remapper.targets(micro_batch, tops, settings.targets == "tail") if tops else None
             torch.manual_seed(draws.key("dropout", settings.seed, work.step, self.ranks.rank, number))
-            groups = tensors.row_groups(micro_batch, self._scales)
-            logits, projected = engine(inputs.input_ids, inputs.attention_mask, inputs.positions, groups)
-            kd, mlm = token_losses(logits, inputs.labels, targets)
+            scored, groups = scored_ids(inputs.labels, targets), tensors.row_groups(micro_batch, self._scales)
+            logprobs, projected = engine(inputs.input_ids, inputs.attention_mask, inputs.positions, scored, groups)
+            kd, mlm = token_losses(logprobs, targets)
             hidden = self._hidden_loss(micro_batch, tops, projected)
-            del logits  # or they would stay through the backward pass
             engine.backward(scale * (kd_share * kd.sum() + mlm_share * mlm.sum() + hidden_share * hidden))
             totals.add(micro_batch, kd, mlm, hidden)
             if engine.is_gradient_accumulation_boundary():

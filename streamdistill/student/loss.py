@@ -8,17 +8,22 @@ from streamdistill.teachers.targets import Targets
 _SMALLEST_REST = 1e-6  # below this, fp32 cannot tell it from 0
 
 
-def token_losses(logits: Tensor, labels: Tensor, targets: Targets | None) -> tuple[Tensor, Tensor]:
-    """Cross-entropy to the teachers' targets (0 without any), and to the true tokens: [masked] each."""
-    logprobs = logits.log_softmax(dim=-1, dtype=torch.float32)  # [masked, vocabulary]
+def scored_ids(labels: Tensor, targets: Targets | None) -> Tensor:
+    """The only entries whose probabilities the losses need: [masked, 1 + k]."""
+    return labels[:, None] if targets is None else torch.cat([labels[:, None], targets.student_ids], dim=1)
+
+
+def token_losses(logprobs: Tensor, targets: Targets | None) -> tuple[Tensor, Tensor]:
+    """Cross-entropy to the teachers' targets (0 without any), and to the true tokens: [masked] each.
+
+    `logprobs` are the student's, of the `scored_ids`.
+    """
     if targets is None:
-        return logprobs.new_zeros(len(labels)), -logprobs.gather(1, labels[:, None])[:, 0]
-    # One gather for both, since the backward pass of each fills a tensor the size of the logits.
-    picked = logprobs.gather(1, torch.cat([labels[:, None], targets.student_ids], dim=1))
-    kd = -(targets.probabilities * picked[:, 1:]).sum(dim=1)
+        return logprobs.new_zeros(len(logprobs)), -logprobs[:, 0]
+    kd = -(targets.probabilities * logprobs[:, 1:]).sum(dim=1)
     if targets.tail is not None:
-        kd = kd - targets.tail * _rest(targets.student_ids, picked[:, 1:]).log()
-    return kd, -picked[:, 0]
+        kd = kd - targets.tail * _rest(targets.student_ids, logprobs[:, 1:]).log()
+    return kd, -logprobs[:, 0]
 
 
 def _rest(student_ids: Tensor, logprobs: Tensor) -> Tensor:

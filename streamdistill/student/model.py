@@ -7,7 +7,8 @@ from torch import Tensor
 from transformers import BertConfig, BertForMaskedLM
 from transformers.initialization import no_init_weights
 
-from streamdistill.bert.forward import logits_and_states
+from streamdistill.bert.forward import encode
+from streamdistill.student.head import Head
 
 PROJECTIONS = "projections"
 
@@ -18,24 +19,31 @@ class Student(torch.nn.Module):
     Beside it are the projections of its states to each matched teacher's, which only training needs.
     """
 
-    def __init__(self, config: BertConfig, weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, config: BertConfig, weights: Mapping[str, Tensor], recompute: bool = False) -> None:
         super().__init__()
-        self.stock = stock_model(config, weights)
+        self.stock, self._recompute = stock_model(config, weights), recompute
+        self.head = Head(self.stock.cls.predictions.decoder)
         own = {name.partition(".")[2]: it for name, it in weights.items() if name.startswith(PROJECTIONS)}
         widths = (len(own[f"{number}.bias"]) for number in range(len(own) // 2))
         self.projections = torch.nn.ModuleList(torch.nn.Linear(config.hidden_size, width) for width in widths)
         self.projections.load_state_dict(own)
 
     def forward(
-        self, student_ids: Tensor, attention_mask: Tensor | None, positions: Tensor, groups: Sequence[slice] = ()
+        self,
+        student_ids: Tensor,
+        attention_mask: Tensor | None,
+        positions: Tensor,
+        scored_ids: Tensor | None = None,
+        groups: Sequence[slice] = (),
     ) -> tuple[Tensor, list[Tensor]]:
-        """Logits [masked, vocabulary], and each projection of its group of rows.
+        """The log-probabilities of `scored_ids` or else all logits, and each projection of its group of rows.
 
         Every part runs even with no positions or rows, as ZeRO needs on every rank.
         """
-        logits, states = logits_and_states(self.stock, student_ids, attention_mask, positions)
+        hidden, states = encode(self.stock, student_ids, attention_mask, positions, self._recompute and self.training)
+        answers = self.head(self.stock.cls.predictions.transform(hidden), scored_ids)
         groups = groups or [slice(0)] * len(self.projections)
-        return logits, [project(states[rows]) for project, rows in zip(self.projections, groups, strict=True)]
+        return answers, [project(states[rows]) for project, rows in zip(self.projections, groups, strict=True)]
 
     def named_weights(self) -> Iterator[tuple[str, torch.nn.Parameter]]:
         yield from self.stock.named_parameters()

@@ -103,6 +103,7 @@ def runs(values, tmp_path_factory):
             config["zero_optimization"]["stage3_param_persistence_threshold"] = 0
             (folder / f"{file}.json").write_text(json.dumps(config))
             layout = {"deepspeed": folder / f"{file}.json", "micro_batch_size": micro, "sgd": True}
+            layout["activations"] = "recompute" if ranks == 2 else "keep"
             runs.append(values | layout | {"out": folder / f"{ranks}-{file}"})
         train_on_ranks(count, runs, folder)
     return lambda ranks, file, _: folder / f"{ranks}-{file}"

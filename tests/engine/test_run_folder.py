@@ -139,11 +139,11 @@ def test_a_write_that_the_system_refuses_leaves_the_last_checkpoint(room, stoppe
 def test_what_is_not_finite_never_reaches_a_checkpoint(place, file, world, tmp_path, monkeypatch):
     calls = []
 
-    def spoiled(logits, *rest, losses=step.token_losses):
+    def spoiled(logprobs, *rest, losses=step.token_losses):
         calls.append(None)
         if len(calls) == 3 and place == "gradients":
-            logits.register_hook(lambda gradient: gradient * math.nan)
-        return losses(logits * math.nan if len(calls) == 3 and place == "loss" else logits, *rest)
+            logprobs.register_hook(lambda gradient: gradient * math.nan)
+        return losses(logprobs * math.nan if len(calls) == 3 and place == "loss" else logprobs, *rest)
 
     monkeypatch.setattr(step, "token_losses", spoiled)
     with pytest.raises(RunError, match=f"the {place} (is|are) not finite at step 3"):

@@ -6,8 +6,6 @@ import math
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import streamdistill
@@ -17,6 +15,7 @@ from streamdistill.engine.setup import settle_together, start
 from streamdistill.teachers.live import LiveTeacher
 from tests.support.dense import DenseTeacher
 from tests.support.running import CONFIGS, column, job_of, steps_of, validations_of, weights_of
+from tests.support.watching import Watcher
 from tests.support.world import VOCABULARIES, make_teacher, write_lines
 
 
@@ -92,6 +91,23 @@ def test_validation_and_logging_do_not_change_a_run_with_dropout(world, tmp_path
     assert not any(torch.equal(plain[name], reseeded[name]) for name in plain)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_recomputing_activations_keeps_fewer_and_changes_nothing(precision, world, tmp_path):
+    kept = {"keep": [], "recompute": []}
+    for choice, sizes in kept.items():
+        values = world.values(dropout=0.3, precision=precision, activations=choice, eval_every=2, out=tmp_path / choice)
+        with torch.autograd.graph.saved_tensors_hooks(lambda it, to=sizes: noted(it, to), lambda it: it):
+            streamdistill.train(**values)
+    torch.testing.assert_close(*(weights_of(tmp_path / choice) for choice in kept), rtol=0, atol=0)
+    assert sum(kept["recompute"]) < 0.7 * sum(kept["keep"])
+
+
+def noted(tensor, sizes):
+    """Of what the forward pass keeps, and not what the backward pass makes again."""
+    sizes.append(tensor.numel() * (torch._C._current_graph_task_id() < 0))
+    return tensor
+
+
 @pytest.mark.parametrize("file", ["zero0", "zero3"])
 def test_teachers_never_change(file, world):
     trainer = trainer_of(world.values(deepspeed=CONFIGS / f"{file}.json", precision="bf16", lr=0.1))
@@ -114,24 +130,6 @@ def test_one_teacher_call_per_language_and_micro_batch(weight, calls, world, mon
     record = trainer.step(trainer.work(1))
     assert len(seen) == calls
     assert (record["kd_loss"] > 0) == (calls > 0)
-
-
-class Watcher(TorchDispatchMode):
-    """Notes the shape of every result, and each operation that on a GPU would wait for the device."""
-
-    def __init__(self):
-        super().__init__()
-        self.shapes, self.waits = set(), []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        self.shapes |= {leaf.shape for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)}
-        by_mask = "index" in str(operation) and any(
-            getattr(x, "dtype", None) == torch.bool for x in tree_leaves(args[1:])
-        )
-        if by_mask or any(name in str(operation) for name in ("_local_scalar_dense", "nonzero", "masked_select")):
-            self.waits.append(operation)
-        return result
 
 
 def watch_a_step(values):
