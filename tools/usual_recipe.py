@@ -4,13 +4,11 @@ It is given every advantage that needs no change to the models: our batches, hal
 language, losses on the masked positions only, fused AdamW, and stored logits that are already on the device.
 """
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 from transformers import BertForMaskedLM, PreTrainedModel
 
-from streamdistill.data.tensors import MicroBatch
+from streamdistill.data.tensors import MicroBatch, TensorRows
 from streamdistill.engine import schedule
 from streamdistill.engine.hardware import DTYPES
 from streamdistill.engine.job import Job
@@ -21,18 +19,21 @@ from streamdistill.teachers.targets import Remapper, Targets
 class UsualRecipe:
     def __init__(self, job: Job, precision: Precision, device: torch.device) -> None:
         self._job, self._precision, self._device = job, precision, device
+        self.teachers = {language: it.model for language, it in job.load_teachers(precision, device).items()}
         self._remapper = Remapper(job.union, device)
         self._lookups = {language: torch.tensor(ids, device=device) for language, ids in job.union.lookups.items()}
         self._student = BertForMaskedLM(job.student).to(device).train()
         self._optimizer = torch.optim.AdamW(self._student.parameters(), lr=job.settings.lr, fused=True)
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
+    def masked_logits(self, model: PreTrainedModel, rows: TensorRows) -> Tensor:
+        return model(input_ids=rows.input_ids, attention_mask=rows.attention_mask).logits.flatten(0, 1)[rows.positions]
+
     @torch.no_grad()
-    def score(self, batch: MicroBatch, teachers: Mapping[str, PreTrainedModel]) -> Targets:
+    def score(self, batch: MicroBatch) -> Targets:
         student_ids, values = [], []
         for language, rows in batch.items():
-            logits = teachers[language](input_ids=rows.input_ids, attention_mask=rows.attention_mask).logits
-            top = logits.flatten(0, 1)[rows.positions].topk(self._job.settings.top_k)
+            top = self.masked_logits(self.teachers[language], rows).topk(self._job.settings.top_k)
             student_ids.append(self._lookups[language][top.indices])
             values.append(top.values.float())
         return Targets(torch.cat(student_ids), torch.cat(values).softmax(dim=-1))
@@ -40,8 +41,7 @@ class UsualRecipe:
     def step(self, number: int, batch: MicroBatch, targets: Targets) -> Tensor:
         inputs, weight = self._remapper.inputs(batch), schedule.kd_weight(self._job.settings, number)
         with torch.autocast(self._device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
-            logits = self._student(input_ids=inputs.input_ids, attention_mask=inputs.attention_mask).logits
-        logprobs = logits.flatten(0, 1)[inputs.positions].float().log_softmax(dim=-1)
+            logprobs = self.masked_logits(self._student, inputs).float().log_softmax(dim=-1)
         kd = -(targets.probabilities * logprobs.gather(1, targets.student_ids)).sum(dim=1).mean()
         loss = weight * kd + (1 - weight) * torch.nn.functional.nll_loss(logprobs, inputs.labels)
         torch.autograd.backward(self._scaler.scale(loss))
@@ -51,3 +51,16 @@ class UsualRecipe:
         self._scaler.update()
         self._optimizer.zero_grad()
         return loss.detach()
+
+
+class StrongRecipe(UsualRecipe):
+    """As an expert would write it for BERTs: compiled bodies, and heads on the masked positions only."""
+
+    def __init__(self, job: Job, precision: Precision, device: torch.device) -> None:
+        super().__init__(job, precision, device)
+        for model in {self._student, *self.teachers.values()}:
+            model.bert.compile()
+
+    def masked_logits(self, model: PreTrainedModel, rows: TensorRows) -> Tensor:
+        states = model.bert(input_ids=rows.input_ids, attention_mask=rows.attention_mask).last_hidden_state
+        return model.cls(states.flatten(0, 1)[rows.positions])

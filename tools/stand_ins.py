@@ -1,0 +1,36 @@
+"""Teachers of random weights, and text in their words, for a machine with no network."""
+
+import string
+from itertools import islice, product
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+
+from streamdistill.student.architecture import SIZES
+from streamdistill.vocabulary.union import SPECIAL_TOKENS
+
+_SHARED, _DOCUMENT_WORDS = 0.15, 400  # the share of a vocabulary that all teachers have, as of en and de
+
+
+def write_language(folder: Path, language: str, size: str, entries: int, tokens: int) -> tuple[Path, Path]:
+    """A teacher and its corpus. The words follow Zipf's law, and the teacher's output bias knows it."""
+    stems = map("".join, product(string.ascii_lowercase, repeat=4))
+    shared = list(islice(stems, int(_SHARED * entries)))
+    words = [*shared, *(language + it for it in islice(stems, entries - len(shared) - len(SPECIAL_TOKENS)))]
+    chance = np.random.default_rng(list(language.encode()))
+    frequencies = 1 / (1 + chance.permutation(len(words)))
+
+    (layers, width), teacher = SIZES[size], folder / f"teacher-{language}"
+    shape = {"hidden_size": width, "num_attention_heads": width // 64, "intermediate_size": 4 * width}
+    torch.manual_seed(entries)
+    model = BertForMaskedLM(BertConfig(vocab_size=entries, num_hidden_layers=layers, **shape))
+    model.cls.predictions.bias.data[:] = torch.tensor([-20] * len(SPECIAL_TOKENS) + np.log(frequencies).tolist())
+    model.save_pretrained(teacher)
+    vocabulary = {token: number for number, token in enumerate([*SPECIAL_TOKENS, *words])}
+    BertTokenizer(vocab=vocabulary, do_lower_case=False).save_pretrained(teacher)
+
+    documents = chance.choice(words, (tokens // _DOCUMENT_WORDS, _DOCUMENT_WORDS), p=frequencies / frequencies.sum())
+    (corpus := folder / f"{language}.txt").write_text("\n".join(map(" ".join, documents)), encoding="utf-8")
+    return teacher, corpus
