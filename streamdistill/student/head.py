@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SLICE_LOGITS = 2**25
+_SLICE_LOGITS = 2**24
 _ALIGNMENT = 128  # entries; matrix units are slow on a width that is not a round number
 
 
