@@ -44,9 +44,9 @@ def encode(
     states = hidden = model.bert.embeddings(input_ids=input_ids)  # [rows, length, width]
     visible = None if attention_mask is None else attention_mask[:, None, None, :]
     *layers, last = model.bert.encoder.layer
+    # The form that is not reentrant checks the weights' shapes, which ZeRO 3 empties between uses.
+    run = partial(checkpoint, _whole_layer, use_reentrant=True) if recompute else _whole_layer
     for depth, layer in enumerate(layers, 1):
-        # The form that is not reentrant checks the weights' shapes, which ZeRO 3 empties between uses.
-        run = partial(checkpoint, _whole_layer, use_reentrant=True) if recompute else _whole_layer
         hidden = run(layer, hidden, visible)
         states = hidden if depth == matched_depth(len(layers) + 1) else states
     # After the last attention no position sees another, so the unmasked ones have done their part.
