@@ -3,27 +3,41 @@
 python tools/compare_baseline.py --corpus en=en.jsonl.gz --corpus de=de.jsonl.gz
 """
 
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 import typer
 from race import WARM_UP_STEPS, Contender, race, standings
 
-from streamdistill import Settings
+import streamdistill
 from streamdistill.cli.output import save_json
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.engine import hardware
 from streamdistill.engine.preparation import prepare
 
-CONTENDERS = {
-    "streamdistill, --recipe thesis": Contender("ours"),
-    "usual recipe, live teachers": Contender("usual"),
-    "usual recipe, stored logits": Contender("stored"),
-}
+OURS = {"streamdistill, --recipe thesis": Contender("ours")}
+USUAL = {"usual recipe, live teachers": Contender("usual"), "usual recipe, stored logits": Contender("stored")}
 DEFAULTS = {"streamdistill, defaults": Contender("ours", {"recipe": None})}
 STRONG = {"strong recipe, live teachers": Contender("strong")}
+TITLES = {
+    "users": "each as users run it",
+    "fair": "all with our allocator settings",
+    "others": "other methods, all with our allocator settings",
+    "stages": "ZeRO stages",
+}
+_CONFIGS = Path(__file__).parents[1] / "configs" / "deepspeed"
+_CACHED_TEXT = "100kB"  # of each language; a step's time does not depend on it
+
+
+def contenders(name: str, values: dict[str, Any], scratch: Path) -> dict[str, Contender]:
+    if name == "stages":
+        return {f"ZeRO {it}": Contender("ours", {"deepspeed": _CONFIGS / f"zero{it}.json"}) for it in range(4)}
+    if name == "others":
+        cached = {"max_text": _CACHED_TEXT, "cache": streamdistill.cache(**values, max_text=_CACHED_TEXT, out=scratch)}
+        return OURS | DEFAULTS | {"streamdistill, from a cache": Contender("ours", cached)} | STRONG
+    return OURS | USUAL
 
 
 def main(
@@ -33,27 +47,23 @@ def main(
     batch_size: int = 16,
     seq_len: int = 128,
     precision: str = "auto",
-    deepspeed: Annotated[Path | None, typer.Option(help="For our side.")] = None,
     steps: Annotated[int, typer.Option(help="Timed steps of each contender.")] = 8,
-    defaults: Annotated[bool, typer.Option(help="Add our default method.")] = False,
-    strong: Annotated[bool, typer.Option(help="Add a compiled recipe with heads on masked positions only.")] = False,
+    races: Annotated[str, typer.Option(help=f"Some of {','.join(TITLES)}.")] = "users,fair,others",
     json: Path | None = None,
 ) -> None:
     """Time streamdistill's step beside the usual recipe."""
+    if unknown := set(races.split(",")) - TITLES.keys():
+        raise typer.BadParameter(f"there is no race '{min(unknown)}'")
     values: dict[str, Any] = {"teachers": teachers, "corpus": corpus, "student": student, "seq_len": seq_len}
     values |= {"batch_size": batch_size, "micro_batch_size": batch_size, "steps": WARM_UP_STEPS + steps}
-    values |= {"precision": precision, "deepspeed": deepspeed, "eval_every": 0, "recipe": "thesis"}
-    contenders = CONTENDERS | (DEFAULTS if defaults else {}) | (STRONG if strong else {})
-    races = {"as users run them": False} | ({} if torch.cuda.is_available() else {"same allocator settings": True})
-    where, results = hardware.describe(hardware.local_device()), {}
+    values |= {"precision": precision, "devices": 1, "eval_every": 0, "recipe": "thesis"}
+    where, results = f"{student}, {batch_size} × {seq_len} on {hardware.describe(hardware.local_device())}", {}
 
-    with terminal_progress() as progress:
-        prepare(Settings(**values), progress)
-        for title, same_allocator in races.items():
-            results[title] = race(values, contenders, same_allocator)
-            progress.console.print(
-                standings(f"{student}, {batch_size} × {seq_len} on {where}: {title}", results[title])
-            )
+    with terminal_progress() as progress, tempfile.TemporaryDirectory() as scratch:
+        prepare(streamdistill.Settings(**values), progress)
+        for name in races.split(","):
+            results[name] = race(values, contenders(name, values, Path(scratch)), same_allocator=name != "users")
+            progress.console.print(standings(f"{where}: {TITLES[name]}", results[name]))
     save_json(json, {title: {name: asdict(it) for name, it in result.items()} for title, result in results.items()})
 
 

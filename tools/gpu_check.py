@@ -15,9 +15,9 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 import typer
-from compare_baseline import CONTENDERS, DEFAULTS
+from compare_baseline import DEFAULTS, OURS, USUAL
 from path_checks import PathChecks
-from race import WARM_UP_STEPS, Contender, race, standings
+from race import WARM_UP_STEPS, race, standings
 from stand_ins import write_language
 
 from streamdistill.cli.terminal import terminal_progress
@@ -44,8 +44,8 @@ def checks(path: PathChecks) -> Iterator[tuple[str, float, float]]:
         yield f"{precision} against fp32, relative difference", path.half_precision(precision), 0.02
     yield "resumed against unbroken, difference in loss", path.resuming(), 1e-3
     yield "cached against live, difference in loss", path.cache_parity(), 2e-3
-    in_passes, in_update = path.waits()
-    yield f"waits for the device before the update, which has {in_update}", in_passes, 0
+    in_step, for_metrics = path.waits()
+    yield f"waits for the device inside a step, before {for_metrics} for its metrics", in_step, 0
 
 
 def main(
@@ -80,9 +80,8 @@ def main(
             torch.cuda.empty_cache()
 
         timed = {"steps": WARM_UP_STEPS + 8, "eval_every": 0, "recipe": "thesis"}
-        ours = {"streamdistill, --recipe thesis": Contender("ours")}
-        races = [(["mt", "en"], scale.raced_rows // 2, CONTENDERS), (["mt", "en"], scale.raced_rows, ours | DEFAULTS)]
-        for languages, rows, contenders in [*races, (list(ENTRIES), scale.checked_rows, ours)] if timing else ():
+        races = [(["mt", "en"], scale.raced_rows // 2, OURS | USUAL), (["mt", "en"], scale.raced_rows, OURS | DEFAULTS)]
+        for languages, rows, contenders in [*races, (list(ENTRIES), scale.checked_rows, OURS)] if timing else ():
             results = race(values(languages, rows) | timed, contenders, same_allocator=False)
             progress.console.print(standings(f"{len(languages)} teachers, {rows} × {scale.seq_len} tokens", results))
         progress.note(f"{'a check failed' if failed else 'done'} after {time.perf_counter() - began:.0f} s")

@@ -56,20 +56,20 @@ class PathChecks:
         )
 
     def waits(self) -> tuple[int, int]:
-        """How often the host waits for the device: in the passes of two micro-batches, and in the update."""
+        """How often the host waits for the device: in a step of two micro-batches, and then to read its metrics."""
         changes = {"precision": "auto", "micro_batch_size": self._values["batch_size"] // 2}
         trainer, _ = start(settle_together(Settings(**self._values | changes), join(), Progress()), join(), Progress())
         trainer.step(trainer.work(1))
-        work, in_passes = trainer.work(2), list[int]()
+        work, in_step = trainer.work(2), list[int]()
         with _noting_waits() as waits:
 
-            def after_the_last_pass() -> bool:
-                in_passes.append(len(waits))
+            def after_the_update() -> bool:
+                in_step.append(len(waits))
                 return False
 
-            trainer.step(work, after_the_last_pass)
+            trainer.step(work, after_the_update)
         trainer.engine.destroy()
-        return in_passes[0], len(waits) - in_passes[0]
+        return in_step[0], len(waits) - in_step[0]
 
     @cached_property
     def _reference(self) -> list[dict[str, Any]]:

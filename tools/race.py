@@ -82,8 +82,13 @@ def race(values: dict[str, Any], contenders: Mapping[str, Contender], same_alloc
             homes[name].submit(_become, it.kind, values | it.changes, same_allocator) for name, it in contenders.items()
         ]:
             started.result()
+        device = hardware.local_device()
+        dtype = hardware.DTYPES[hardware.choose_precision(Settings(**values).precision, device)]
         rounds = [
-            {name: home.submit(_take_step, number).result() for name, home in homes.items()}
+            {
+                name: Lap(*home.submit(_take_step, number).result(), matrix_rate(device, dtype, 0.1))
+                for name, home in homes.items()
+            }
             for number in range(1, values["steps"] + 1)
         ]
         return {
@@ -121,12 +126,10 @@ def _become(kind: str, values: dict[str, Any], keep_freed_memory: bool) -> None:
         torch.cuda.reset_peak_memory_stats()
 
 
-def _take_step(number: int) -> Lap:
-    device, batch = hardware.local_device(), _job.batches.at(number)
+def _take_step(number: int) -> tuple[float, float, int, int]:
     step, building = timed(partial(_step, number))
-    seconds = timed(step)[1]
-    rate = matrix_rate(device, hardware.DTYPES[hardware.choose_precision(_job.settings.precision, device)], 0.1)
-    return Lap(seconds, building, batch.token_count, step_flops(_job, batch), rate)
+    seconds, batch = timed(step)[1], _job.batches.at(number)
+    return seconds, building, batch.token_count, step_flops(_job, batch)
 
 
 def _our_step(settings: Settings) -> tuple[Job, Step]:

@@ -28,10 +28,10 @@ def dropout(values: Tensor, rate: float) -> Tensor:
 def attention(
     query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, rate: float, scale: float | None = None
 ) -> Tensor:
-    """As `scaled_dot_product_attention`, which has no fused form with dropout on CPU and falls back to fp32."""
-    if not rate or query.device.type != "cpu":
+    """As `scaled_dot_product_attention`. On CPU that has no fused form with dropout, and is twice as slow in bf16."""
+    if query.device.type != "cpu" or not (rate or query.dtype == torch.bfloat16):
         return functional.scaled_dot_product_attention(query, key, value, visible, rate, scale=scale)
-    scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
+    scores = (query * (scale or query.shape[-1] ** -0.5)) @ key.contiguous().mT  # a transposing copy is slow
     if visible is not None:
         scores = scores.masked_fill(~visible, -torch.inf) if visible.dtype == torch.bool else scores + visible
     return dropout(scores.softmax(dim=-1), rate) @ value

@@ -3,8 +3,10 @@
 import io
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +23,8 @@ def import_deepspeed() -> ModuleType:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")  # or the import warns on stdout
     import deepspeed
 
+    # Stage 3 calls collectives by names that PyTorch has deprecated, which would be said on every step.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed.c10d_logger")
     # The first start on CPU would otherwise compile a shared-memory op, and crash with no compiler.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     if not torch.cuda.is_available():
@@ -53,10 +57,21 @@ def start_engine(student: Student, optimizer: torch.optim.Optimizer, config: dic
         engine, *_ = deepspeed.initialize(model=student, optimizer=optimizer, config=config)
     if engine.world_size == 1 and not engine.zero_optimization():
         engine.enable_backward_allreduce = False  # it would copy every gradient twice, to sum it with nothing
+    engine.clip_fp32_gradients = partial(_clip_in_update, optimizer, config["gradient_clipping"])
     if scaler := engine.torch_autocast_z0_gradscaler:
         scaler.load_state_dict(scaler.state_dict() | _loss_scaling(config["fp16"]))
     engine.train()
     return engine
+
+
+def _clip_in_update(optimizer: Any, limit: float) -> torch.Tensor:
+    """For stage 0, whose own clipping waits for the device, rewrites every gradient, and lets a NaN into the weights.
+
+    A fused optimizer divides by `grad_scale` as it reads a gradient, and does nothing if `found_inf`.
+    """
+    norm = torch.nn.utils.get_total_norm([it.grad for group in optimizer.param_groups for it in group["params"]])
+    optimizer.grad_scale, optimizer.found_inf = (norm / limit).clamp(min=1), (~norm.isfinite()).float()
+    return norm
 
 
 def _loss_scaling(block: Mapping[str, Any]) -> dict[str, Any]:

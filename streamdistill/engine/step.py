@@ -89,10 +89,9 @@ class Trainer:
             hidden = self._hidden_loss(micro_batch, tops, projected)
             engine.backward(scale * (kd_share * kd.sum() + mlm_share * mlm.sum() + hidden_share * hidden))
             totals.add(micro_batch, kd, mlm, hidden)
-            if engine.is_gradient_accumulation_boundary():
-                losses, self.stopping = totals.agree(wants_to_stop())
             engine.step()
 
+        losses, self.stopping = totals.agree(wants_to_stop())
         norm = library.gradient_norm(engine)
         if norm is None and self.layout.precision != "fp16":
             raise RunError(f"the gradients are not finite at step {work.step}; lower --lr, or use --precision fp32")

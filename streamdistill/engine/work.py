@@ -28,7 +28,7 @@ class Work:
 
 
 class Totals:
-    """Sums of the losses, which stay on the device until the last micro-batch."""
+    """Sums of the losses, which stay on the device until the step is done."""
 
     def __init__(self, work: Work, device: torch.device) -> None:
         self._work = work
@@ -41,7 +41,7 @@ class Totals:
         self._sums[-1, 0] += hidden.detach()
 
     def agree(self, wants_to_stop: bool) -> tuple[dict[str, Any], bool]:
-        """The means, and whether any rank wants to stop. This wait comes before the update, to keep a NaN from it."""
+        """The means, and whether any rank wants to stop. Here the host first waits for the device."""
         work = self._work
         self._sums[-1, 1].fill_(wants_to_stop)
         dist.all_reduce(self._sums)

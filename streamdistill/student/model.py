@@ -22,6 +22,7 @@ class Student(torch.nn.Module):
     def __init__(self, config: BertConfig, weights: Mapping[str, Tensor], recompute: bool = False) -> None:
         super().__init__()
         self.stock, self._recompute = stock_model(config, weights), recompute
+        self.stock.bert.embeddings.word_embeddings.padding_idx = None  # no loss depends on padding as it is
         self.head = Head(self.stock.cls.predictions.decoder)
         own = {name.partition(".")[2]: it for name, it in weights.items() if name.startswith(PROJECTIONS)}
         widths = (len(own[f"{number}.bias"]) for number in range(len(own) // 2))
@@ -40,6 +41,8 @@ class Student(torch.nn.Module):
 
         Every part runs even with no positions or rows, as ZeRO needs on every rank.
         """
+        # Joined to the head's gradient row by row, this spares a CPU a second table of zeros. A GPU would have to wait.
+        self.stock.bert.embeddings.word_embeddings.sparse = student_ids.is_cpu
         hidden, states = encode(self.stock, student_ids, attention_mask, positions, self._recompute and self.training)
         answers = self.head(self.stock.cls.predictions.transform(hidden), scored_ids)
         groups = groups or [slice(0)] * len(self.projections)

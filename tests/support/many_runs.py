@@ -25,7 +25,7 @@ from tests.support.running import deepspeed, run
 
 def train(*, sgd=False, stop_after=None, **values):
     def plain_sgd(student, lr, weight_decay, options):
-        return torch.optim.SGD(student.parameters(), lr=lr)
+        return torch.optim.SGD(student.parameters(), lr=lr, fused=True)
 
     def signalled(self, work, *rest, take=Trainer.step):
         if work.step == stop_after and self.ranks.rank == self.ranks.size - 1:
