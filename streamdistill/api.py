@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamdistill.analysis.bench.figures import Bench, Prices
 from streamdistill.evaluation.protocol import Suite
-from streamdistill.evaluation.results import Evaluation
+from streamdistill.evaluation.results import EVALUATION_FILES, Evaluation
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
 
@@ -41,11 +41,14 @@ def prepare(settings: Settings | None = None, *, progress: Progress | None = Non
     prepare_ahead(settings, progress or Progress())
 
 
-def export(run: Path | str, out: Path | str, *, progress: Progress | None = None) -> Path:
-    """Write the student of a run's newest whole checkpoint to `out`."""
+def export(run: Path | str, out: Path | str, *, best: str | None = None, progress: Progress | None = None) -> Path:
+    """Write a run's newest student, or its `best` for a language, to `out`. Its card gains the run's task scores."""
     from streamdistill.engine.exporting import export_model
+    from streamdistill.evaluation.card import add_task_scores
 
-    return export_model(Path(run), Path(out), progress or Progress())
+    evaluations = [Evaluation.load(file) for file in sorted(Path(run).glob(EVALUATION_FILES))]
+    add_task_scores(export_model(Path(run), Path(out), best, progress or Progress()), evaluations)
+    return Path(out)
 
 
 def evaluate(

@@ -22,17 +22,21 @@ def staged(path: Path) -> Iterator[Path]:
         for entry in (*draft.rglob("*"), draft):
             _flush(entry)  # or a power cut could leave the new name on empty files
         if path.is_dir() and draft.is_dir():
-            discard(path)
-        draft.replace(path)
+            discard(path, successor=draft)
+        else:
+            draft.replace(path)
     finally:
         _remove(draft)
 
 
-def discard(folder: Path) -> None:
+def discard(folder: Path, successor: Path | None = None) -> None:
     """Delete a folder, without ever leaving a part of it under its name."""
     hidden = folder.with_name(f".{folder.name}.discarded")
     _remove(hidden)
-    _remove(folder.rename(hidden))
+    folder.rename(hidden)
+    if successor:
+        successor.rename(folder)
+    _remove(hidden)
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:

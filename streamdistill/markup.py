@@ -1,5 +1,7 @@
 """Users' text as nothing but text, in each format that a result is written in."""
 
+from collections.abc import Iterable, Sequence
+
 _LATEX = {it: f"\\{it}" for it in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -16,6 +18,12 @@ _LATEX = {it: f"\\{it}" for it in "&%$#_{}"} | {
 
 def markdown_text(text: str) -> str:
     return "".join(f"\\{it}" if it in "\\`*_~[]<>|&$#" else it for it in " ".join(text.split()))
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns hold text, and the others figures."""
+    top, *body = (f"| {' | '.join(map(markdown_text, row))} |" for row in (header, *rows))
+    return "\n".join([top, "|---" * left + "|--:" * (len(header) - left) + "|", *body])
 
 
 def latex_text(text: str) -> str:

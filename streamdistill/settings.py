@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, ValidationInfo, field_validator, model_validator
+from pydantic import ByteSize, Field, ValidationInfo, field_validator, model_validator
 
 from streamdistill.errors import UserError
 from streamdistill.fields import Checked, Encoding, flag, listed, option, read_toml
@@ -20,10 +21,13 @@ RECIPES: dict[str, dict[str, Any]] = {
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
 WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
 READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
-BY_LANGUAGE = ("corpus", "share", *READING_OPTIONS)
+_ALSO_FOR_ALL = ("kd_weight", *READING_OPTIONS)
+BY_LANGUAGE = ("corpus", "share", "extend_vocab", *_ALSO_FOR_ALL)
+NO_TEACHER = "none"
 _EVERY_LANGUAGE = "*"
 
 Precision = Literal["bf16", "fp16", "fp32"]
+KdWeight = Literal["anneal"] | float
 
 
 def _default_tokenization(earlier: dict[str, Any]) -> str:
@@ -44,7 +48,9 @@ class Settings(Checked):
     """Everything that a user can say about a run. Bad values raise `UserError`."""
 
     teachers: dict[str, str] = option(
-        ..., "LANG[=MODEL],…", f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id or folder."
+        ...,
+        "LANG[=MODEL],…",
+        f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id, a folder or none.",
     )
     corpus: dict[str, tuple[str, ...]] = option(
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
@@ -77,12 +83,15 @@ class Settings(Checked):
     vocabulary: Literal["union", "used"] = option(
         "union", "union|used", "All of the teachers' entries, or those that the corpora use and every character."
     )
+    extend_vocab: dict[str, Annotated[int, Field(ge=1, le=1_000_000)]] = option(
+        {}, "LANG=N", "Learn N new entries from a language's corpus. Repeats.", "up to 30,000 if it has no vocabulary"
+    )
     targets: Literal["topk", "tail"] = option(
         "topk", "topk|tail", "A softmax over the top k, or their true probabilities with the rest as one class."
     )
     top_k: int = option(8, "N", "Teacher answers kept for each masked token.", ge=1)
-    kd_weight: Literal["anneal"] | float = option(
-        "anneal", "anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant."
+    kd_weight: KdWeight | dict[str, KdWeight] = option(
+        "anneal", "[LANG=]anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant. Repeats."
     )
     hidden_weight: float = option(30.0, "X", "Weight, times λ, of matching the live teachers' hidden states.", ge=0)
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
@@ -114,6 +123,7 @@ class Settings(Checked):
     eval_every: int = option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
     save_every: int = option(1000, "N", "Steps between checkpoints; 0 turns checkpoints off.", ge=0)
     keep_checkpoints: int = option(2, "N", "How many of the newest checkpoints to keep.", ge=1)
+    keep_best: str | None = option(None, "LANG", "Also export the step with this language's lowest validation loss.")
     time_limit: float | None = option(None, "TIME", "Save and stop within this time: 90m, 11h30m, 1-12:00:00.", gt=0)
     track: Literal["wandb"] | None = option(None, "wandb", "Also log to Weights & Biases.")
 
@@ -137,7 +147,24 @@ class Settings(Checked):
 
     def for_cache(self) -> Self:
         """A cache is in its teachers' tokens, whatever a student will do with it."""
-        return type(self)(**self.given() | {"tokenization": "teacher", "vocabulary": "union"})
+        for language in (language for language, model in self.teachers.items() if model == NO_TEACHER):
+            raise UserError(f"'{language}' has no teacher, so it has no answers to cache; name it only in `train`")
+        return type(self)(**self.given() | {"tokenization": "teacher", "vocabulary": "union", "extend_vocab": {}})
+
+    def kd_weight_of(self, language: str) -> KdWeight:
+        if self.teachers[language] == NO_TEACHER:
+            return 0.0
+        table = {_EVERY_LANGUAGE: type(self).model_fields["kd_weight"].default} | self._table("kd_weight")
+        return table.get(language, table[_EVERY_LANGUAGE])
+
+    @property
+    def distilled(self) -> list[str]:
+        """The languages whose teachers are asked in the step."""
+        return [language for language in self.teachers if self.kd_weight_of(language) != 0]
+
+    def learns_vocabulary(self, language: str) -> bool:
+        """Whether neither a teacher nor a model to start from brings one."""
+        return self.teachers[language] == NO_TEACHER and self.init in ("random", "teachers")
 
     def sources(self, language: str) -> tuple[str, ...]:
         return self.corpus.get(language, (presets.default_corpus(language),))
@@ -169,6 +196,10 @@ class Settings(Checked):
     def warmup_steps(self) -> int:
         return round(self.warmup * self.steps if self.warmup < 1 else self.warmup)
 
+    def _table(self, name: str) -> dict[str, Any]:
+        value = getattr(self, name)
+        return value if isinstance(value, dict) else {_EVERY_LANGUAGE: value}
+
     @field_validator("teachers", mode="before")
     @classmethod
     def _resolve_presets(cls, value: Any) -> dict[str, str]:
@@ -182,9 +213,9 @@ class Settings(Checked):
             if not model and language not in presets.TEACHERS:
                 raise ValueError(
                     f"unknown language '{language}' (presets: {', '.join(presets.TEACHERS)}); "
-                    f"name its teacher, as in {language}=HUB_ID_OR_FOLDER"
+                    f"name its teacher, as in {language}=HUB_ID_OR_FOLDER, or write {language}={NO_TEACHER}"
                 )
-            teachers[language] = model or presets.TEACHERS[language]
+            teachers[language] = NO_TEACHER if model.lower() == NO_TEACHER else model or presets.TEACHERS[language]
         if not teachers:
             raise ValueError("name at least one language, as in mt,it")
         return teachers
@@ -194,7 +225,7 @@ class Settings(Checked):
     def _group_sources(cls, value: Any) -> dict[str, list[str]]:
         return _by_language("corpus", value)
 
-    @field_validator("share", *READING_OPTIONS, mode="before")
+    @field_validator("share", "extend_vocab", *READING_OPTIONS, mode="before")
     @classmethod
     def _last_value(cls, value: Any, info: ValidationInfo) -> dict[str, str]:
         return {language: values[-1] for language, values in _by_language(str(info.field_name), value).items()}
@@ -212,15 +243,9 @@ class Settings(Checked):
 
     @field_validator("kd_weight", mode="before")
     @classmethod
-    def _weight_in_range(cls, value: Any) -> str | float:
-        try:
-            if value == "anneal":
-                return "anneal"
-            if 0 <= float(value) <= 1:
-                return float(value)
-        except (TypeError, ValueError):
-            pass
-        raise ValueError(f"expected 'anneal' or a number from 0 to 1, got {value!r}")
+    def _weights_in_range(cls, value: Any) -> KdWeight | dict[str, KdWeight]:
+        table = {language: _kd_weight(values[-1]) for language, values in _by_language("kd_weight", value).items()}
+        return table[_EVERY_LANGUAGE] if table.keys() == {_EVERY_LANGUAGE} else table
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
@@ -232,12 +257,23 @@ class Settings(Checked):
             )
         if self.time_limit and not self.save_every:
             raise ValueError("--time-limit stops the run at a checkpoint, which --save-every 0 turns off")
-        for name in BY_LANGUAGE:
-            known = [*self.teachers, _EVERY_LANGUAGE] if name in READING_OPTIONS else self.teachers
-            for language in sorted(getattr(self, name).keys() - known):
+        if self.keep_best and not self.eval_every:
+            raise ValueError("--keep-best goes by the validation loss, which --eval-every 0 turns off")
+        named = {name: [*self._table(name)] for name in BY_LANGUAGE} | {"keep_best": [*filter(None, [self.keep_best])]}
+        for name, languages in named.items():
+            known = [*self.teachers, _EVERY_LANGUAGE] if name in _ALSO_FOR_ALL else self.teachers
+            for language in (language for language in languages if language not in known):
                 raise ValueError(
                     f"{flag(name)} names '{language}', which is not in --teachers ({', '.join(self.teachers)})"
                 )
+        for language, weight in self._table("kd_weight").items():
+            if weight != 0 and self.teachers.get(language) == NO_TEACHER:
+                raise ValueError(f"--kd-weight {language}={weight} needs a teacher, and '{language}' has none")
+        if self.tokenization == "teacher" and not all(map(self.learns_vocabulary, self.extend_vocab)):
+            raise ValueError(
+                "--extend-vocab adds entries that only the student's own tokens use, which a cache, --recipe thesis "
+                "and --tokenization teacher rule out"
+            )
         total = sum(self.share.values())
         if not all(share > 0 for share in self.share.values()):
             raise ValueError("--share must be above 0; leave a language out of --teachers to drop it")
@@ -252,6 +288,15 @@ class Settings(Checked):
 def resolve_work_dir(given: Path | None) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return Path(given or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
+
+
+def _kd_weight(value: str) -> KdWeight:
+    with suppress(ValueError):
+        if value == "anneal":
+            return "anneal"
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise ValueError(f"expected 'anneal' or a number from 0 to 1, got {value!r}")
 
 
 def _teacher_entries(value: Any) -> list[str]:
@@ -281,7 +326,7 @@ def _by_language(name: str, value: Any) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     for entry in listed(value):
         language, _, item = entry.partition("=")
-        if name in READING_OPTIONS and "=" not in entry:
+        if name in _ALSO_FOR_ALL and "=" not in entry:
             language, item = _EVERY_LANGUAGE, entry
         if not item:
             raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")

@@ -30,7 +30,7 @@ def step_flops(job: Job, batch: Batch) -> int:
     total = 0
     for language, rows in batch.groups.items():
         total += 3 * forward_flops(job.student, rows.as_student_reads)
-        if language in job.live and job.settings.kd_weight != 0:
+        if language in job.live and language in job.settings.distilled:
             teacher = from_pretrained(AutoConfig, job.teachers[language].source, "config")
             projection = 2 * int(rows.as_student_reads.lengths.sum()) * job.student.hidden_size * teacher.hidden_size
             total += forward_flops(teacher, rows) + 3 * projection * (language in job.matched)

@@ -39,7 +39,7 @@ class UsualRecipe:
         return Targets(torch.cat(student_ids), torch.cat(values).softmax(dim=-1))
 
     def step(self, number: int, batch: MicroBatch, targets: Targets) -> Tensor:
-        inputs, weight = self._remapper.inputs(batch), schedule.kd_weight(self._job.settings, number)
+        inputs, weight = self._remapper.inputs(batch), schedule.kd_weight(self._job.settings, next(iter(batch)), number)
         with torch.autocast(self._device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
             logprobs = self.masked_logits(self._student, inputs).float().log_softmax(dim=-1)
         kd = -(targets.probabilities * logprobs.gather(1, targets.student_ids)).sum(dim=1).mean()

@@ -22,6 +22,7 @@ class LanguagePlan:
     architecture: str
     parameters: int
     vocabulary: int
+    learned: int  # entries beside those
     overlap: dict[str, int]  # entries shared with each language's teacher
     documents: int
     sequences: int
@@ -29,7 +30,7 @@ class LanguagePlan:
     natural_share: float
     share: float
     passes: float
-    health: Health
+    health: Health | None  # of its teacher, if it has one
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         for language, teacher in job.teachers.items():
             corpus = job.corpora[language]
             rows = sample(corpus, settings.seq_len)
-            if language not in job.cached:
+            if language in job.live:
                 rows = Scorer(teachers[language], settings.top_k, device).score(rows)
             languages[language] = LanguagePlan(
                 teacher=teacher.source.name,
@@ -75,6 +76,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
                 architecture=teacher.architecture,
                 parameters=teacher.parameters,
                 vocabulary=len(teacher.vocabulary.entries),
+                learned=len(job.learned[language]),
                 overlap={other: job.union.overlap(language, other) for other in job.teachers if other != language},
                 documents=corpus.facts.documents,
                 sequences=len(corpus),
@@ -82,18 +84,20 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
                 natural_share=len(corpus) / all_rows,
                 share=job.batches.shares[language],
                 passes=drawn[language] / len(corpus),
-                health=measure_health(rows, settings.top_k, corpus.facts, teacher.vocabulary),
+                health=measure_health(rows, settings.top_k, corpus.facts, teacher.vocabulary)
+                if teacher.exists
+                else None,
             )
             advance(len(languages))
 
     memory = layout.memory
-    # A new checkpoint is whole before the oldest goes.
+    # A new checkpoint is whole before the oldest goes, and so is a new best step.
     held = min(settings.keep_checkpoints + 1, -(-settings.steps // settings.save_every)) if settings.save_every else 0
     tokenizer = _TOKENIZER_BYTES * len(job.union)
     disk = {
         "tokens": sum(map(folder_bytes, job.stores)),
         "checkpoints": held * (checkpoints.size(job.student_parameters) + tokenizer),
-        "model": 4 * job.student_parameters + tokenizer,
+        "model": (3 if settings.keep_best else 1) * (4 * job.student_parameters + tokenizer),
         "logs": _LOG_BYTES * (settings.steps // settings.log_every + 1),
     }
     return Plan(

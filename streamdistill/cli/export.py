@@ -12,6 +12,7 @@ from streamdistill.cli.terminal import TerminalProgress
 def export(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the model.")],
+    best: Annotated[str | None, typer.Option(metavar="LANG", help="The step that --keep-best LANG kept.")] = None,
 ) -> None:
-    """Write the student of a run's newest checkpoint as a stock model. The run may still be going."""
-    api.export(run, out, progress=TerminalProgress())
+    """Write a run's newest student as a stock model, with its task scores on its card. The run may still be going."""
+    api.export(run, out, best=best, progress=TerminalProgress())

@@ -37,9 +37,9 @@ def _tables(plan: "Plan") -> Iterator[Table]:
             {
                 "language": name,
                 "teacher": it.teacher + " (cached)" * it.cached,
-                "parameters": f"{it.parameters / 1e6:.1f}M",
+                "parameters": f"{it.parameters / 1e6:.1f}M" if it.parameters else "",
             }
-            | {"vocabulary": f"{it.vocabulary:,}"}
+            | {"vocabulary": f"{it.vocabulary:,}" + f" + {it.learned:,} learned" * bool(it.learned)}
             | {f"shared with {other}": f"{it.overlap[other]:,}" if other != name else "" for other in plan.languages}
             for name, it in languages
         ),
@@ -60,21 +60,22 @@ def _tables(plan: "Plan") -> Iterator[Table]:
             for name, it in languages
         ),
     )
-    yield table(
-        "Each teacher on a sample of its corpus",
-        (
-            {
-                "language": name,
-                "masked tokens": f"{it.health.masked_tokens:,}",
-                "accuracy": f"{it.health.accuracy:.1%}",
-                f"top-{plan.top_k} mass": f"{it.health.top_k_mass:.1%}",
-                "unknown tokens": f"{it.health.unknown_share:.2%}",
-                "impossible targets": f"{it.health.impossible_share:.1%}",
-                "masks with teacher targets": f"{it.health.taught_share:.1%}",
-            }
-            for name, it in languages
-        ),
-    )
+    if healths := {name: it.health for name, it in languages if it.health}:
+        yield table(
+            "Each teacher on a sample of its corpus",
+            (
+                {
+                    "language": name,
+                    "masked tokens": f"{it.masked_tokens:,}",
+                    "accuracy": f"{it.accuracy:.1%}",
+                    f"top-{plan.top_k} mass": f"{it.top_k_mass:.1%}",
+                    "unknown tokens": f"{it.unknown_share:.2%}",
+                    "impossible targets": f"{it.impossible_share:.1%}",
+                    "masks with teacher targets": f"{it.taught_share:.1%}",
+                }
+                for name, it in healths.items()
+            ),
+        )
     yield table(
         f"Step: a student of {plan.student_parameters / 1e6:.1f}M parameters",
         [

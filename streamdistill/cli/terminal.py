@@ -88,10 +88,12 @@ class TerminalProgress(Progress):
 
     def validation(self, record: Mapping[str, Any]) -> None:
         for language, scores in record["validation"].items():
+            taught = "teacher_loss" in scores
+            loss = f"teacher {scores['teacher_loss']:.3f}, " if taught else ""
+            accuracy = f" (teacher {scores['teacher_accuracy']:.1%})" if taught else ""
             self.note(
                 f"validation at step {record['step']:,}, {language}: loss {scores['loss']:.3f} "
-                f"(teacher {scores['teacher_loss']:.3f}, token frequencies {scores['frequency_loss']:.3f}), "
-                f"accuracy {scores['accuracy']:.1%} (teacher {scores['teacher_accuracy']:.1%})"
+                f"({loss}token frequencies {scores['frequency_loss']:.3f}), accuracy {scores['accuracy']:.1%}{accuracy}"
             )
 
     def close(self) -> None:

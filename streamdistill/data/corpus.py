@@ -113,11 +113,13 @@ def sample_rows(corpus: RowSource, count: int) -> MaskedRows:
     return corpus.masked(rows, np.zeros_like(rows))
 
 
-def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary) -> float:
+def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary | None) -> float:
     """Of the teacher's tokens or the student's, whichever has more. A BERT spells no word of over 100 characters."""
-    sides = [(store.counts, vocabulary.special)]
+    sides = [(store.counts, vocabulary.special)] if vocabulary else []
     sides += [(store.student_counts, STUDENT_SPECIAL)] if store.student_dtype else []
-    return max(float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides)
+    return (
+        max(float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides) if sides else 0.0
+    )
 
 
 def _frequency_scores(

@@ -22,10 +22,11 @@ from streamdistill.errors import UserError
 from streamdistill.files import staged, write_json
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
+from streamdistill.vocabulary.learning import learn_entries
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
 
-_CHARACTERS = "characters.npy"
+_CHARACTERS, _ENTRIES = "characters.npy", "entries.json"
 
 
 class CorpusText:
@@ -50,6 +51,19 @@ class CorpusText:
             return {}
 
         return "".join(map(chr, np.load(self._stored("characters", [], build) / _CHARACTERS).tolist()))
+
+    def entries(self, count: int, rules: dict[str, bool], beside: TeacherVocabulary | None = None) -> list[str]:
+        """Learned from the text, as a tokenizer of these `rules` reads it."""
+        characters, known = self.characters(), {*beside.entries.values()} if beside else set[str]()
+
+        def build(folder: Path) -> dict[str, Any]:
+            with self._passages("learning entries for") as batches:
+                texts = ([it.text for it in batch if not it.spare] for batch in batches)
+                write_json(folder / _ENTRIES, learn_entries(texts, characters, rules, count, known))
+            return {}
+
+        folder = self._stored("entries", [count, rules, beside and beside.fingerprint], build)
+        return json.loads((folder / _ENTRIES).read_text(encoding="utf-8"))
 
     def tokens(self, vocabulary: TeacherVocabulary, union: UnionVocabulary | None = None) -> store.TokenStore:
         """Under the teacher's tokenizer, and with a `union` under the student's too."""

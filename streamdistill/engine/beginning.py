@@ -44,7 +44,7 @@ class Beginning:
         else:
             count = max(_COUNTED_TOKENS // job.settings.seq_len, 1)
             samples = {language: sample_rows(corpus, count) for language, corpus in job.corpora.items()}
-            weights = inherited_weights(body, job.lenders, job.student, job.union, samples, job.batches.shares)
+            weights = inherited_weights(body, job.lenders.values(), job.student, job.union, samples, job.batches.shares)
         weights |= self._projections(weights, precision) if self._samples else {}
         for name in weights if self._ranks.size > 1 else ():
             dist.broadcast(shared := weights[name].to(self._ranks.device), src=0)

@@ -9,6 +9,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
+from streamdistill.engine import best
 from streamdistill.engine.state import State
 from streamdistill.errors import UserError
 from streamdistill.files import discard, file_digest, staged, write_json
@@ -74,9 +75,9 @@ def load(folder: Path) -> State:
 
 
 def copy_model(folder: Path, target: Path) -> None:
-    """The stock model of a checkpoint, or of `model/`."""
+    """The stock model of a checkpoint, of `model/` or of `best-LANG/`."""
     with staged(target) as draft:
-        shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(RECORD, MOMENTS))
+        shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(RECORD, MOMENTS, best.RECORD))
 
 
 def _newest_first(run: Path) -> Iterator[tuple[int, Path]]:

@@ -1,5 +1,7 @@
 """What makes a run the same run, so that a folder is never continued as another."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +13,7 @@ from streamdistill.settings import READING_OPTIONS
 
 # Hardware and logging, and names of things that are compared by content instead. A new setting is fixed by default.
 _FREE = {"devices", "micro_batch_size", "activations", "out", "work_dir", "time_limit", "track"}
-_FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints"}
+_FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints", "keep_best"}
 _BY_CONTENT = {"teachers", "corpus", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
 # What holds for a run whose run.json does not name these settings.
@@ -41,6 +43,9 @@ def identity(job: Job, file: DeepSpeedFile, layout: Layout) -> dict[str, Any]:
     for language, teacher in job.teachers.items():
         parts[f"the teacher for '{language}'"] = teacher.fingerprint
         parts[f"the tokenizer for '{language}'"] = teacher.vocabulary.fingerprint
+        parts[f"the vocabulary learned for '{language}'"] = hashlib.sha256(
+            json.dumps(job.learned[language]).encode()
+        ).hexdigest()
         parts[f"the corpus for '{language}'"] = job.corpora[language].facts.fingerprint
     for language, manifest in job.cached.items():
         parts[f"the cache for '{language}'"] = dict(manifest.settings)

@@ -1,8 +1,9 @@
 """What every rank knows of a run before any model is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamdistill.data.corpus import Corpus, RowSource
 from streamdistill.data.store import TokenStore
 from streamdistill.engine.hardware import DTYPES
 from streamdistill.engine.preparation import Prepared
+from streamdistill.errors import UserError
 from streamdistill.settings import Precision, Settings
 from streamdistill.student.architecture import parameter_count, student_config
 from streamdistill.student.embeddings import entry_ids
@@ -38,32 +40,31 @@ class Job:
     student_parameters: int
     start: Start | None
     stores: set[Path]  # the token stores in use
+    learned: dict[str, tuple[str, ...]]  # entries beside each teacher's
 
     @property
     def live(self) -> dict[str, TeacherInfo]:
-        return {language: teacher for language, teacher in self.teachers.items() if language not in self.cached}
+        return {name: teacher for name, teacher in self.teachers.items() if teacher.exists and name not in self.cached}
 
     @property
     def matched(self) -> list[str]:
         """The languages whose teachers' hidden states the student learns."""
-        return list(self.live) if self.settings.kd_weight != 0 and self.settings.hidden_weight else []
+        return [it for it in self.settings.distilled if it in self.live and self.settings.hidden_weight]
 
     @cached_property
-    def lenders(self) -> list[TeacherInfo]:
+    def lenders(self) -> dict[str, TeacherInfo]:
         """The teachers whose embeddings the first weights need. Only a new run asks for a cached one's."""
         known = entry_ids(self.start.model.vocabulary).keys() if self.start else set[str]()
         wanted = [] if self.settings.init == "random" else self.union.student_ids.keys() - known
-        return [
-            self._with_weights(language)
+        return {
+            language: self._with_weights(language)
             for language, teacher in self.teachers.items()
-            if not entry_ids(teacher.vocabulary).keys().isdisjoint(wanted)
-        ]
+            if teacher.exists and not entry_ids(teacher.vocabulary).keys().isdisjoint(wanted)
+        }
 
     @cached_property
     def body(self) -> Body:
-        lenders = self.lenders
-        teachers = dict(zip(self.teachers, lenders, strict=True)) if self.settings.init == "teachers" else {}
-        return choose_body(self.settings, self.start, teachers, self.student, self.union.student_ids.keys())
+        return choose_body(self.settings, self.start, self.lenders, self.student, self.union.student_ids.keys())
 
     def _with_weights(self, language: str) -> TeacherInfo:
         teacher = self.teachers[language]
@@ -73,17 +74,22 @@ class Job:
 
     @property
     def teacher_parameters(self) -> int:
-        return sum({teacher.source: teacher.parameters for teacher in self.live.values()}.values())
+        """Of those that stay on the device."""
+        kept = (self.live[language] for language in self.settings.distilled if language in self.live)
+        return sum({teacher.source: teacher.parameters for teacher in kept}.values())
 
-    def load_teachers(self, precision: Precision, device: torch.device) -> dict[str, LiveTeacher]:
-        sources = {language: teacher.source for language, teacher in self.live.items()}
+    def load_teachers(
+        self, precision: Precision, device: torch.device, only: Container[str] | None = None
+    ) -> dict[str, LiveTeacher]:
+        sources = {name: teacher.source for name, teacher in self.live.items() if only is None or name in only}
         return load_teachers(sources, DTYPES[precision], device)
 
 
 def open_job(settings: Settings, prepared: Mapping[str, Prepared]) -> Job:
     teachers = {language: ready.teacher for language, ready in prepared.items()}
     vocabularies = {language: teacher.vocabulary for language, teacher in teachers.items()}
-    union, start = unite(vocabularies, "".join(it.characters for it in prepared.values())), find_start(settings)
+    learned, start = {language: ready.learned for language, ready in prepared.items()}, find_start(settings)
+    union = unite(vocabularies, "".join(it.characters for it in prepared.values()), chain(*learned.values()))
     if settings.vocabulary == "used":
         union = union.pruned(np.any([TokenStore.open(it.folder).student_counts for it in prepared.values()], axis=0))
     student = student_config(settings, len(union), start)
@@ -102,5 +108,7 @@ def open_job(settings: Settings, prepared: Mapping[str, Prepared]) -> Job:
     }
     cached = {language: ready.manifest for language, ready in prepared.items() if ready.manifest}
     stores = {ready.folder for ready in prepared.values() if not ready.manifest}
-    batches = Batches(corpora, settings)
-    return Job(settings, teachers, corpora, cached, batches, union, student, parameter_count(student), start, stores)
+    if settings.keep_best and not corpora[settings.keep_best].facts.frequency_scores:
+        raise UserError(f"--keep-best {settings.keep_best}: that corpus has too little text to hold any out")
+    batches, parameters = Batches(corpora, settings), parameter_count(student)
+    return Job(settings, teachers, corpora, cached, batches, union, student, parameters, start, stores, learned)

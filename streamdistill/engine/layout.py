@@ -66,7 +66,7 @@ def lay_out(job: Job, file: DeepSpeedFile, ranks: int, local_ranks: int, device:
         settings,
         job.student,
         job.student_parameters,
-        job.teacher_parameters if settings.kd_weight != 0 else 0,
+        job.teacher_parameters,
         max((teacher.vocabulary.size for teacher in job.live.values()), default=0),
         precision=precision,
         stage=stage,

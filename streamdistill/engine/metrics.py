@@ -21,8 +21,7 @@ class MetricsLog:
 
     def __init__(self, folder: Path, run: Mapping[str, Any], step: int) -> None:
         kept = [record for record in read_metrics(folder) if record["step"] <= step]
-        validations = [record["validation"] for record in kept if "validation" in record]
-        self.last_validation: dict[str, Any] = validations[-1] if validations else {}
+        self.validations: dict[int, Any] = {it["step"]: it["validation"] for it in kept if "validation" in it}
         with staged(folder / METRICS) as draft:
             draft.write_text("".join(map(_line, kept)), encoding="utf-8")
         self._lines = (folder / METRICS).open("ab", buffering=0)
@@ -30,7 +29,8 @@ class MetricsLog:
         self._wandb = _start_wandb(folder, run) if run["settings"]["track"] == "wandb" else None
 
     def write(self, record: Mapping[str, Any]) -> None:
-        self.last_validation = record.get("validation", self.last_validation)
+        if "validation" in record:
+            self.validations[record["step"]] = record["validation"]
         line = _line(record).encode()
         while line:  # a write that fills the disk comes up short, and only the next one fails
             line = line[self._lines.write(line) :]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from streamdistill.data.corpus import unknown_share
@@ -13,7 +14,7 @@ from streamdistill.data.text import CorpusText
 from streamdistill.errors import UserError
 from streamdistill.files import folder_bytes
 from streamdistill.progress import Progress
-from streamdistill.settings import Settings
+from streamdistill.settings import NO_TEACHER, Settings
 from streamdistill.student.architecture import student_config
 from streamdistill.student.start import find_start
 from streamdistill.teachers import loading
@@ -21,7 +22,8 @@ from streamdistill.teachers.cache.checks import adopt_cache_settings, check_file
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import teacher_info, teacher_with_weights
 from streamdistill.units import size
-from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary, unite
+from streamdistill.vocabulary.learning import CASED, DEFAULT_ENTRIES, own_vocabulary
+from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary, text_rules, unite
 
 _MAX_UNKNOWN = 0.5
 
@@ -34,10 +36,11 @@ class Prepared:
     folder: Path  # its token store, or its cache
     manifest: Manifest | None = None  # of the cache
     characters: str = ""  # of its text, where the student reads that in its own tokens
+    learned: tuple[str, ...] = ()  # entries beside its teacher's
 
 
 def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
-    student_config(settings, len(SPECIAL_TOKENS), find_start(settings))
+    student_config(settings, len(SPECIAL_TOKENS), start := find_start(settings))
     manifests = find_manifests(settings)
     live = [language for language in settings.teachers if language not in manifests]
     for language in live:
@@ -53,21 +56,39 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, Prepared]:
     teachers = {}
     for language in live:
         with _about("teacher", language):
-            teachers[language] = inspect(loading.locate(settings.teachers[language]))
-            _check_limits(teachers[language], settings)
+            if settings.teachers[language] != NO_TEACHER:
+                teachers[language] = inspect(loading.locate(settings.teachers[language]))
+                _check_limits(teachers[language], settings)
+            elif start:
+                teachers[language] = loading.TeacherInfo.absent(start.model.vocabulary)
 
     texts, characters = {}, dict.fromkeys(live, "")
     for language in live:
         with _about("corpus", language):
-            texts[language] = CorpusText(language, settings, progress)
+            text = texts[language] = CorpusText(language, settings, progress)
             if settings.tokenization == "student":
-                characters[language] = texts[language].characters()
-    vocabularies = {language: teacher.vocabulary for language, teacher in teachers.items()}
-    union = unite(vocabularies, "".join(characters.values())) if settings.tokenization == "student" else None
-    for language, teacher in teachers.items():
+                characters[language] = text.characters()
+            if settings.learns_vocabulary(language):
+                entries = text.entries(settings.extend_vocab.get(language, DEFAULT_ENTRIES), CASED)
+                teachers[language] = loading.TeacherInfo.absent(own_vocabulary(text.characters(), entries))
+
+    vocabularies = {language: teachers[language].vocabulary for language in live}
+    learned: dict[str, tuple[str, ...]] = dict.fromkeys(live, ())
+    for language, count in settings.extend_vocab.items():
+        if not settings.learns_vocabulary(language):
+            with _about("corpus", language):
+                learned[language] = tuple(
+                    texts[language].entries(count, text_rules(vocabularies), vocabularies[language])
+                )
+    union = None
+    if settings.tokenization == "student":
+        union = unite(vocabularies, "".join(characters.values()), chain(*learned.values()))
+    for language in live:
         with _about("corpus", language):
-            store = _tokenize(texts[language], teacher, union)
-            prepared[language] = Prepared(teacher, store.folder, characters=characters[language])
+            store = _tokenize(texts[language], teachers[language], union, extended=language in settings.extend_vocab)
+            prepared[language] = Prepared(
+                teachers[language], store.folder, None, characters[language], learned[language]
+            )
     return {language: prepared[language] for language in settings.teachers}
 
 
@@ -83,12 +104,16 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
     progress.note("ready: training with these inputs now works under HF_HUB_OFFLINE=1")
 
 
-def _tokenize(text: CorpusText, teacher: loading.TeacherInfo, union: UnionVocabulary | None = None) -> TokenStore:
+def _tokenize(
+    text: CorpusText, teacher: loading.TeacherInfo, union: UnionVocabulary | None = None, extended: bool = False
+) -> TokenStore:
+    """A teacher whose vocabulary is `extended` need not know the script."""
     store = text.tokens(teacher.vocabulary, union)
-    if (unknown := unknown_share(store, teacher.vocabulary)) > _MAX_UNKNOWN:
+    if (unknown := unknown_share(store, None if extended else teacher.vocabulary)) > _MAX_UNKNOWN:
+        reader = f"its teacher {teacher.source.name}" if teacher.exists and not extended else "the student"
         raise UserError(
-            f"its teacher {teacher.source.name} reads {unknown:.0%} of it as unknown tokens, so it is in another "
-            "language or encoding; check --corpus, --teachers and --encoding"
+            f"{reader} reads {unknown:.0%} of it as unknown tokens, so it is in another language or encoding, or "
+            "has no spaces; check --corpus, --teachers and --encoding, or add a new script with --extend-vocab"
         )
     return store
 

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors import SafetensorError
 from torch import Tensor
 
-from streamdistill.engine import checkpoints, run_folder, state
+from streamdistill.engine import best, checkpoints, run_folder, state
 from streamdistill.engine.metrics import MetricsLog
 from streamdistill.engine.step import Trainer
 from streamdistill.errors import RankError, RunError, first_line
@@ -47,6 +47,18 @@ class Recorder:
 
         self._ranks.on_leader(save)
 
+    def keep_if_best(self, language: str, loss: float) -> None:
+        if not loss < self._ranks.on_leader(lambda: best.lowest_loss(self._folder, language)):
+            return
+        weights = state.full_weights(self._trainer.engine, self._ranks.leads)
+
+        def write() -> None:
+            self._check_finite(weights)
+            with self._writing(RunError):
+                best.save(self._folder, language, self._trainer.steps_done, loss, partial(self._write_model, weights))
+
+        self._ranks.on_leader(write)
+
     def export(self) -> None:
         """`model/`, whose presence marks the run as finished."""
         weights = state.full_weights(self._trainer.engine, self._ranks.leads)
@@ -73,7 +85,8 @@ class Recorder:
     def _write_model(self, weights: Mapping[str, Tensor], folder: Path) -> None:
         assert self._log
         job = self._trainer.job
-        card = model_card(self._run, self._trainer.steps_done, self._log.last_validation)
+        step = self._trainer.steps_done
+        card = model_card(self._run, step, self._log.validations.get(step, {}))
         write_model(folder, job.student, weights, job.union.tokenizer(job.student.max_position_embeddings), card)
 
     def _check_finite(self, tensors: Mapping[str, Tensor]) -> None:

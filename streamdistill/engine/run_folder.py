@@ -4,13 +4,14 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from streamdistill.engine import checkpoints, hardware
+from streamdistill.engine import best, checkpoints, hardware
 from streamdistill.engine.identity import differences
 from streamdistill.engine.metrics import read_metrics
 from streamdistill.engine.ranks import Ranks
@@ -44,7 +45,7 @@ def read_run(folder: Path) -> dict[str, Any] | None:
 def earlier_id(folder: Path, identity: Mapping[str, Any]) -> str:
     """The id of the folder's run if it is this one, or a new id. A folder with another run's work is refused."""
     run = read_run(folder)
-    has_work = is_finished(folder) or checkpoints.exists(folder) or bool(read_metrics(folder))
+    has_work = is_finished(folder) or checkpoints.exists(folder) or bool(read_metrics(folder)) or best.exists(folder)
     if run is None and has_work:
         raise UserError(f"{folder} holds results but no {RUN}; choose another folder with --out")
     changes = list(differences(run["identity"], identity)) if run else []
@@ -97,18 +98,27 @@ def describe_run(setup: Setup, ranks: Ranks, run_id: str) -> dict[str, Any]:
             language: {
                 "teacher": teacher.source.name,
                 "revision": teacher.source.revision,
+                "licence": teacher.licence,
                 "teacher_fingerprint": teacher.fingerprint,
                 "vocabulary": len(teacher.vocabulary.entries),
+                "learned": len(job.learned[language]),
                 "tokenizer_fingerprint": teacher.vocabulary.fingerprint,
                 "corpus_fingerprint": job.corpora[language].facts.fingerprint,
                 "cached": language in job.cached,
+                "documents": job.corpora[language].facts.documents,
                 "rows": len(job.corpora[language]),
                 "share": job.batches.shares[language],
                 "overlap": {other: job.union.overlap(language, other) for other in job.teachers},
             }
             for language, teacher in job.teachers.items()
         },
-        "student": {"parameters": job.student_parameters, "vocabulary": len(job.union)},
+        "student": {
+            "parameters": job.student_parameters,
+            "vocabulary": len(job.union),
+            "layers": job.student.num_hidden_layers,
+            "width": job.student.hidden_size,
+        },
+        "start": job.start and asdict(job.start.model.source) | {"licence": job.start.model.licence},
         "engine": {
             "device": hardware.describe(ranks.device),
             "zero_stage": layout.stage,

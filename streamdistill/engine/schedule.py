@@ -3,10 +3,9 @@
 from streamdistill.settings import Settings
 
 
-def kd_weight(settings: Settings, step: int) -> float:
-    if settings.kd_weight != "anneal":
-        return settings.kd_weight
-    return 1 - (step - 1) / max(settings.steps - 1, 1)
+def kd_weight(settings: Settings, language: str, step: int) -> float:
+    weight = settings.kd_weight_of(language)
+    return 1 - (step - 1) / max(settings.steps - 1, 1) if weight == "anneal" else weight
 
 
 def learning_rate(settings: Settings, step: int) -> float:

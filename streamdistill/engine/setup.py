@@ -62,8 +62,7 @@ def start(
         progress.note(f"the warm-up of {settings.warmup_steps:,} steps outlasts the run, so --lr is never reached")
     if ranks.device.type == "cpu":
         hardware.keep_freed_memory()
-    needed = settings.kd_weight != 0 or settings.eval_every
-    teachers = job.load_teachers(layout.precision, ranks.device) if needed else {}
+    teachers = job.load_teachers(layout.precision, ranks.device, None if settings.eval_every else settings.distilled)
     validation = Validation(job, teachers, ranks, layout.micro_batch_size) if settings.eval_every else None
     for language in job.corpora:
         if validation and language not in validation.rows:

@@ -38,9 +38,10 @@ class Trainer:
     ) -> None:
         self.job, self.layout, self.ranks = job, layout, ranks
         settings = job.settings
-        self.teachers: dict[str, Teacher] = {}
-        if settings.kd_weight != 0:
-            self.teachers = {**teachers, **dict.fromkeys(job.cached, CachedTeacher())}
+        self.teachers: dict[str, Teacher] = {
+            language: CachedTeacher() if language in job.cached else teachers[language]
+            for language in settings.distilled
+        }
         self.remapper = Remapper(job.union, ranks.device)
         beginning = Beginning(job, teachers, ranks)
         self._scales = beginning.scales
@@ -59,18 +60,18 @@ class Trainer:
         starts = range(self.ranks.rank * rows, (self.ranks.rank + 1) * rows, size)
         micro_batches = [tensors.stage(batch.cut(start, start + size), self.ranks.device) for start in starts]
         sequences = {language: len(batch.groups.get(language, ())) for language in self.job.corpora}
-        masked = {language: len(rows.as_student_reads.labels) for language, rows in batch.groups.items()}
-        return Work(step, micro_batches, masked, batch.token_count, sequences)
+        masked = dict.fromkeys(sorted(sequences), 0)
+        masked |= {language: len(rows.as_student_reads.labels) for language, rows in batch.groups.items()}
+        kd_weights = {language: schedule.kd_weight(self.job.settings, language, step) for language in sequences}
+        return Work(step, micro_batches, masked, batch.token_count, sequences, kd_weights)
 
     def step(self, work: Work, wants_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
         """Update the student once, and return the step's metrics."""
         settings, engine, device = self.job.settings, self.engine, self.ranks.device
-        weight, rate = schedule.kd_weight(settings, work.step), schedule.learning_rate(settings, work.step)
+        rate = schedule.learning_rate(settings, work.step)
         library.set_learning_rate(engine, rate)
         # DeepSpeed averages over ranks and micro-batches. This turns that into means over the global batch.
         scale = self.ranks.size * self.layout.accumulation
-        kd_share, mlm_share = weight / work.masked_count, (1 - weight) / work.masked_count
-        hidden_share = weight * settings.hidden_weight / work.token_count
         totals = Totals(work, device)
 
         for number, staged in enumerate(work.micro_batches):
@@ -85,35 +86,33 @@ class Trainer:
             torch.manual_seed(draws.key("dropout", settings.seed, work.step, self.ranks.rank, number))
             scored, groups = scored_ids(inputs.labels, targets), tensors.row_groups(micro_batch, self._scales)
             logprobs, projected = engine(inputs.input_ids, inputs.attention_mask, inputs.positions, scored, groups)
-            kd, mlm = token_losses(logprobs, targets)
-            hidden = self._hidden_loss(micro_batch, tops, projected)
-            engine.backward(scale * (kd_share * kd.sum() + mlm_share * mlm.sum() + hidden_share * hidden))
-            totals.add(micro_batch, kd, mlm, hidden)
+            hidden = self._hidden_losses(micro_batch, tops, projected)
+            sums = totals.add(micro_batch, *token_losses(logprobs, targets), hidden)
+            engine.backward(scale * work.loss(sums, settings.hidden_weight))
             engine.step()
 
-        losses, self.stopping = totals.agree(wants_to_stop())
+        losses, self.stopping = totals.agree(wants_to_stop(), settings.distilled)
         norm = library.gradient_norm(engine)
         if norm is None and self.layout.precision != "fp16":
             raise RunError(f"the gradients are not finite at step {work.step}; lower --lr, or use --precision fp32")
         self.steps_done, self.skipped_steps = work.step, self.skipped_steps + (norm is None)
         return {
             "step": work.step,
-            "loss": weight * losses["kd_loss"] + (1 - weight) * losses["mlm_loss"],
             **losses,
-            "lambda": weight,
+            "lambda": max(work.kd_weights.values()),
             "lr": rate,
             "grad_norm": norm,  # None if fp16 overflowed, and the update was skipped
             "tokens": work.token_count,
             "sequences": work.sequences,
         } | ({"skipped_steps": self.skipped_steps} if self.layout.precision == "fp16" else {})
 
-    def _hidden_loss(
+    def _hidden_losses(
         self, micro_batch: tensors.MicroBatch, tops: Mapping[str, TopK], projected: list[Tensor]
-    ) -> Tensor:
-        loss = torch.zeros((), device=self.ranks.device)
+    ) -> dict[str, Tensor]:
+        losses = {}
         for (language, scale), states in zip(self._scales.items(), projected, strict=True):
             if language in tops and (teachers_states := tops[language].states) is not None:
-                loss = loss + state_loss(states, state_targets(micro_batch[language], teachers_states, scale))
+                losses[language] = state_loss(states, state_targets(micro_batch[language], teachers_states, scale))
             else:
-                loss = loss + states.sum()  # of no rows, but ZeRO expects a gradient from every rank
-        return loss
+                losses[language] = states.float().sum()  # of no rows, but ZeRO expects a gradient from every rank
+        return losses

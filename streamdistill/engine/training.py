@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from streamdistill.data.prefetch import ahead
-from streamdistill.engine import checkpoints, hardware, launch, run_folder
+from streamdistill.engine import best, checkpoints, hardware, launch, run_folder
 from streamdistill.engine.metrics import check_tracker
 from streamdistill.engine.ranks import Ranks, join, launched
 from streamdistill.engine.recorder import Recorder
@@ -78,6 +78,8 @@ def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started
             raise Stopped(message)
         recorder.export()
     progress.note(f"the student is in {folder / run_folder.MODEL}")
+    if language := settings.keep_best:
+        progress.note(f"its best step for {language} is in {best.folder(folder, language)}")
 
 
 def _loop(
@@ -100,8 +102,10 @@ def _loop(
             if validation and validation.rows and due(settings.eval_every):
                 with stopper.timing("validation"):
                     record = {"step": work.step, "validation": validation.run(trainer)}
-                recorder.log(record)
-                progress.validation(record)
+                    recorder.log(record)
+                    progress.validation(record)
+                    if language := settings.keep_best:
+                        recorder.keep_if_best(language, record["validation"][language]["loss"])
             if due(settings.save_every) or (trainer.stopping and settings.save_every):
                 with stopper.timing("save"):
                     recorder.save_checkpoint()

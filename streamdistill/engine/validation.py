@@ -29,8 +29,10 @@ class Validation:
         for language, rows in self.rows.items():
             if language in job.cached:
                 teacher = job.cached[language].teacher.validation
-            else:
+            elif language in teachers:
                 teacher = self._score(partial(_teacher_answers, teachers[language]), rows)
+            else:
+                teacher = {}
             frequency = job.corpora[language].facts.frequency_scores
             self._references[language] = _prefixed("teacher", teacher) | _prefixed("frequency", frequency)
 

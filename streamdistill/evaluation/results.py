@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from streamdistill.errors import UserError, first_line
 
 FORMAT_VERSION = 1
+EVALUATION_FILES = "evaluation*.json"  # in a run folder
 
 
 @dataclass(frozen=True)

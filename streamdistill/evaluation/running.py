@@ -18,6 +18,7 @@ from streamdistill.evaluation.scores import Scores, score
 from streamdistill.evaluation.trials import LIBRARIES, Outcome, Outcomes, TaskData, Trial
 from streamdistill.evaluation.workers import run_trials
 from streamdistill.progress import Progress
+from streamdistill.teachers.loading import weights_fingerprint
 
 
 def evaluate(suite: Suite, predictions: Path | None, progress: Progress) -> Evaluation:
@@ -117,4 +118,6 @@ def _protocol(data: TaskData) -> dict[str, object]:
 
 
 def _describe(given: str, model: CheckedModel) -> dict[str, object]:
-    return {"given": given, "revision": model.source.revision, "parameters": model.parameters}
+    source = model.source
+    weights = None if source.revision else weights_fingerprint(Path(source.name))
+    return {"given": given, "revision": source.revision, "weights": weights, "parameters": model.parameters}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from streamdistill.evaluation.results import Evaluation, Result
-from streamdistill.markup import latex_text, markdown_text, spreadsheet_text
+from streamdistill.markup import latex_text, markdown_table, markdown_text, spreadsheet_text
 
 BASELINE = "trivial baseline"
 _METRICS = {"f1": "F1", "macro_f1": "macro-F1", "subword_f1": "subword F1"}
@@ -31,7 +31,7 @@ def grid(evaluation: Evaluation, only: str | None = None) -> Grid:
     cells = {(it.model, (it.data, it.test, it.metric)): it for it in results}
     trivial = {(it.data, it.test, it.metric): f"{it.score:.2f}" for it in evaluation.baselines}
     header = ["model", *(column_name(*column) for column in columns)]
-    rows = [[model, *(_cell(cells[model, column]) for column in columns)] for model in evaluation.models]
+    rows = [[model, *(cell(cells[model, column]) for column in columns)] for model in evaluation.models]
     rows.append([BASELINE, *(trivial.get(column, "") for column in columns)])
     if evaluation.reference and len(headlines) > 1:
         header.append(f"mean share of {evaluation.reference}")
@@ -53,9 +53,7 @@ def notes(evaluation: Evaluation) -> Iterator[str]:
 
 def as_markdown(evaluation: Evaluation) -> str:
     table = grid(evaluation)
-    header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in (table.header, *table.rows))
-    lines = [header, "|---" + "|--:" * (len(table.header) - 1) + "|", *rows]
-    return "\n\n".join(["\n".join(lines), *map(markdown_text, notes(evaluation))]) + "\n"
+    return "\n\n".join([markdown_table(table.header, table.rows), *map(markdown_text, notes(evaluation))]) + "\n"
 
 
 def as_latex(evaluation: Evaluation) -> str:
@@ -93,12 +91,12 @@ def as_csv(evaluation: Evaluation) -> str:
     ]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [spreadsheet_text(it) if isinstance(it, str) else it for it in row] for row in rows
     )
     return text.getvalue()
 
 
-def _cell(result: Result) -> str:
+def cell(result: Result, share: bool = True) -> str:
     spread = "" if result.std is None else f" ± {result.std:.2f}"
-    share = "" if result.share_of_reference is None else f" ({result.share_of_reference:.0f}%)"
-    return f"{result.mean:.2f}{spread}{share}"
+    part = f" ({result.share_of_reference:.0f}%)" if share and result.share_of_reference is not None else ""
+    return f"{result.mean:.2f}{spread}{part}"

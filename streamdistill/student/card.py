@@ -1,53 +1,92 @@
 """The exported student's model card. It names no local path, since it is made to be uploaded."""
 
-import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from streamdistill.markup import markdown_text
+from huggingface_hub import ModelCardData
 
-_SHOWN_SETTINGS = ["steps", "batch_size", "seq_len", "lr", "alpha", "top_k", "kd_weight", "mask_rate", "seed"]
-_SHOWN_SETTINGS += ["tokenization", "targets", "hidden_weight"]
+from streamdistill.data.sources import HUB_PREFIX
+from streamdistill.fields import flag
+from streamdistill.markup import markdown_table
+from streamdistill.settings import NO_TEACHER
+
+CITATIONS = "## Citations"
+_WORKS = """\
+- Khanuja, Johnson & Talukdar (2021). MergeDistill. Findings of ACL.
+- Chaudhary (2023). Multi-Teacher Distillation for Pretraining a Low-Resource Language. Thesis, University of Malta.
+- Devlin, Chang, Lee & Toutanova (2019). BERT. NAACL."""
+_SETTINGS = """steps batch_size seq_len lr warmup lr_decay weight_decay clip_norm dropout precision seed alpha share max_text
+mask_rate mask_passes init tokenization vocabulary extend_vocab kd_weight hidden_weight targets top_k""".split()  # noqa: SIM905
+_SCORES = {"loss": ".3f", "accuracy": ".1%", "teacher_loss": ".3f", "teacher_accuracy": ".1%"}
+
+Run = Mapping[str, Any]
 
 
-def model_card(run: Mapping[str, Any], step: int, validation: Mapping[str, Mapping[str, float]]) -> str:
-    """From the content of `run.json`, the steps done, and each language's last validation."""
-    languages, student = run["languages"], run["student"]
-    lines = [
-        "---",
-        f"language: {json.dumps(list(languages))}",
-        "library_name: transformers",
-        "pipeline_tag: fill-mask",
-        "tags: [streamdistill, distillation]",
-        "---",
-        "",
-        f"# A merged BERT for {', '.join(languages)}",
-        "",
-        f"A `BertForMaskedLM` of {student['parameters']:,} parameters and {student['vocabulary']:,} entries,",
-        "trained with streamdistill by the method of MergeDistill (Khanuja, Johnson & Talukdar, 2021).",
-        "",
-        "| language | teacher | revision | rows | share of rows |",
-        "|---|---|---|---|---|",
+def model_card(run: Run, step: int, validation: Mapping[str, Mapping[str, float]]) -> str:
+    """From the content of `run.json`, the steps done, and each language's validation at that step."""
+    student, steps = run["student"], run["settings"]["steps"]
+    parts = [
+        f"---\n{_metadata(run)}\n---",
+        f"# A BERT for {', '.join(run['languages'])}",
+        f"A stock `BertForMaskedLM` with {student['layers']} layers of width {student['width']}, "
+        f"{student['parameters']:,} parameters and {student['vocabulary']:,} entries, trained with streamdistill "
+        f"{run['versions']['streamdistill']}. These are the weights after step {step:,} of {steps:,}.",
+        "## Teachers",
+        "Their licences, and those of the corpora, may limit the use of this model.",
+        markdown_table(("for", "model", "revision", "licence"), _models(run), left=4),
+        "## Corpora",
+        markdown_table(("language", "sources", "documents", "rows", "share of rows"), _corpora(run), left=2),
+        "## Settings",
+        markdown_table(("flag", "value"), _settings(run), left=2),
     ]
-    for language, facts in languages.items():
-        revision = facts["revision"]
-        teacher = facts["teacher"] if revision else f"{Path(facts['teacher']).name} (a local model)"
-        lines.append(
-            f"| {language} | {markdown_text(teacher)} | {revision or ''} | {facts['rows']:,} | {facts['share']:.1%} |"
-        )
-    lines += ["", "Settings: " + ", ".join(f"`{name}` {run['settings'][name]}" for name in _SHOWN_SETTINGS) + "."]
-    if step < run["settings"]["steps"]:
-        lines += ["", f"These are the weights after step {step:,} of an unfinished run."]
     if validation:
-        lines += [
-            "",
-            "| held-out text | loss | accuracy | teacher's loss | teacher's accuracy |",
-            "|---|---|---|---|---|",
-        ]
-        lines += [
-            f"| {language} | {scores['loss']:.3f} | {scores['accuracy']:.1%} "
-            f"| {scores['teacher_loss']:.3f} | {scores['teacher_accuracy']:.1%} |"
+        header = ("language", "loss", "accuracy", "teacher's loss", "teacher's accuracy")
+        rows = (
+            [language, *(format(scores[name], form) if name in scores else "" for name, form in _SCORES.items())]
             for language, scores in validation.items()
-        ]
-    return "\n".join(lines) + "\n"
+        )
+        parts += ["## Held-out text", "On masked tokens, each model in its own.", markdown_table(header, rows)]
+    return "\n\n".join([*parts, CITATIONS, _WORKS]) + "\n"
+
+
+def _metadata(run: Run) -> str:
+    sources = (source for sources in run["settings"]["corpus"].values() for source in sources)
+    start = run["start"]
+    return ModelCardData(
+        language=[it for it in run["languages"] if re.fullmatch("[a-z]{2,3}", it)] or None,  # the Hub refuses others
+        base_model=start["name"] if start and start["revision"] else None,
+        datasets=sorted({it.split(":")[1] for it in sources if it.startswith(HUB_PREFIX) and _is_public(it)}) or None,
+        library_name="transformers",
+        pipeline_tag="fill-mask",
+        tags=["streamdistill"],
+    ).to_yaml()
+
+
+def _models(run: Run) -> Iterator[list[str]]:
+    models = {language: facts | {"name": facts["teacher"]} for language, facts in run["languages"].items()}
+    for role, model in (models | ({"the first weights": run["start"]} if run["start"] else {})).items():
+        if model["name"] == NO_TEACHER:
+            yield [role, NO_TEACHER, "", ""]
+        else:
+            name = model["name"] if model["revision"] else f"{Path(model['name']).name} (a local model)"
+            yield [role, name, model["revision"] or "", model["licence"] or "not stated"]
+
+
+def _corpora(run: Run) -> Iterator[list[str]]:
+    for language, facts in run["languages"].items():
+        sources = run["settings"]["corpus"][language]
+        names = ", ".join(it if _is_public(it) else f"{Path(it).name} (local)".lstrip() for it in sources)
+        yield [language, names, f"{facts['documents']:,}", f"{facts['rows']:,}", f"{facts['share']:.1%}"]
+
+
+def _is_public(source: str) -> bool:
+    return bool(re.fullmatch(rf"{HUB_PREFIX}\w[\w.-]*(/[\w.-]+)?(:.*)?", source))
+
+
+def _settings(run: Run) -> Iterator[list[str]]:
+    settings = run["settings"] | ({"init": "the model above"} if run["start"] else {})
+    for name in (name for name in _SETTINGS if settings[name] not in (None, {})):
+        table = settings[name] if isinstance(settings[name], dict) else {"*": settings[name]}
+        yield [flag(name), ", ".join(f"{language}={it}".removeprefix("*=") for language, it in table.items())]

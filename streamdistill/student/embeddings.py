@@ -1,13 +1,18 @@
 """An embedding and an output bias for each of the student's entries, in the space of its body."""
 
+import math
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate, chain
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from transformers import PreTrainedModel
 
+from streamdistill.vocabulary.pieces import CONTINUATION
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary
 
@@ -29,8 +34,25 @@ class Rows:
         return cls(ids, trained, vectors.detach(), torch.zeros(len(vectors)) if biases is None else biases.detach())
 
     def select(self, tokens: list[str]) -> tuple[Tensor, Tensor]:
-        ids = torch.tensor([self.ids[token] for token in tokens], dtype=torch.long)
-        return self.vectors[ids], self.biases[ids]
+        return self.means([[token] for token in tokens])
+
+    def means(self, spellings: list[list[str]]) -> tuple[Tensor, Tensor]:
+        ids = torch.tensor([self.ids[piece] for piece in chain(*spellings)], dtype=torch.long)
+        starts = torch.tensor([*accumulate(map(len, spellings), initial=0)][:-1], dtype=torch.long)
+        return embedding_bag(ids, self.vectors, starts), embedding_bag(ids, self.biases[:, None], starts)[:, 0]
+
+    def spell(self, token: str) -> list[str]:
+        """In this model's entries, longest first. A letter that it lacks loses its accents, or else is left out."""
+        if token in self.ids:
+            return [token]
+        text = token.removeprefix(CONTINUATION)
+        prefix, pieces = token.removesuffix(text), []
+        while text:
+            heads = [*(text[:end] for end in range(len(text), 0, -1)), unicodedata.normalize("NFD", text[0])[0]]
+            if head := next((head for head in heads if prefix + head in self.trained), ""):
+                pieces.append(prefix + head)
+            text, prefix = text[len(head) or 1 :], CONTINUATION
+        return pieces
 
 
 def entry_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
@@ -40,15 +62,23 @@ def entry_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
 
 
 def merged_rows(union: UnionVocabulary, body: Rows, others: Iterable[Rows]) -> tuple[Tensor, Tensor]:
-    """The body's own rows stay as they are. A character that no model has starts as an average, unlikely entry."""
+    """An entry comes from the first model that has it, or is the mean of its fewest subwords in any one model.
+
+    The body's own rows thus stay as they are. What no model can spell starts as an average, unlikely entry.
+    """
     vectors, biases = body.select(sorted(body.trained))
     vectors, biases = vectors.mean(dim=0).repeat(len(union), 1), biases.min().repeat(len(union))
-    missing = dict(union.student_ids)
+    fewest = dict.fromkeys(union.student_ids, math.inf)  # pieces so far, and 0 for an entry that a model has
 
     def fill(rows: Rows) -> None:
-        tokens = [token for token in missing if token in rows.ids]
-        ids = torch.tensor([missing.pop(token) for token in tokens], dtype=torch.long)
-        vectors[ids], biases[ids] = rows.select(tokens) if rows is body else _carried_over(tokens, rows, body)
+        better = {}
+        for token in (token for token, count in fewest.items() if count):
+            pieces = rows.spell(token)
+            if pieces and (count := len(pieces) * (token not in rows.ids)) < fewest[token]:
+                better[token], fewest[token] = pieces, count
+        ids = torch.tensor([union.student_ids[token] for token in better], dtype=torch.long)
+        found = rows.means([*better.values()])
+        vectors[ids], biases[ids] = found if rows is body else _carried_over(*found, rows, body)
 
     fill(body)
     for rows in others:
@@ -56,7 +86,7 @@ def merged_rows(union: UnionVocabulary, body: Rows, others: Iterable[Rows]) -> t
     return vectors, biases
 
 
-def _carried_over(tokens: list[str], source: Rows, body: Rows) -> tuple[Tensor, Tensor]:
+def _carried_over(vectors: Tensor, biases: Tensor, source: Rows, body: Rows) -> tuple[Tensor, Tensor]:
     """By the rotation, scale and shift that bring the shared entries closest (orthogonal Procrustes).
 
     A rotation keeps every distance that the teacher has learned. A least-squares map fits closer, and learns worse.
@@ -70,7 +100,6 @@ def _carried_over(tokens: list[str], source: Rows, body: Rows) -> tuple[Tensor, 
     left, _, right = torch.linalg.svd(fit, full_matrices=False)
     rotation = (left @ right).float()
     scale = goal_centred.norm() / (centred @ rotation).norm()
-    vectors, biases = source.select(tokens)
     return (
         (vectors - origin.mean(dim=0)) @ (scale * rotation) + goal.mean(dim=0),
         biases - origin_biases.mean() + goal_biases.mean(),

@@ -51,13 +51,15 @@ def choose_body(
         return Body(start.model, f"the layers of {settings.init}; {changes}")
     if settings.init == "random":
         return Body(None, "random weights")
+    if not teachers and "init" not in settings.model_fields_set:
+        return Body(None, "random weights, as there is no teacher")
     misfits = []
     for language, teacher in teachers.items():
         reason = misfit(loading.from_pretrained(AutoConfig, teacher.source, "config"), student)
         if reason is None:
             return Body(teacher, f"the layers of the '{language}' teacher, {teacher.source.name}")
         misfits.append(f"that of '{language}' {reason}")
-    problem = f"no teacher's layers fit the student: {', and '.join(misfits)}"
+    problem = f"no teacher's layers fit the student: {', and '.join(misfits or ['there is no teacher'])}"
     if "init" in settings.model_fields_set:
         raise UserError(f"--init teachers: {problem}; choose another --student, or --init random")
     return Body(None, f"random weights, as {problem}")

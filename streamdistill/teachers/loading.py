@@ -1,18 +1,21 @@
 """Finding a teacher, checking that it can teach, and loading it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import ModelCard, hf_hub_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from tokenizers import Tokenizer
 from tokenizers.models import WordPiece
 from transformers import AutoModelForMaskedLM, AutoTokenizer, PreTrainedModel
 
 from streamdistill.errors import UserError, first_line
+from streamdistill.fields import listed
 from streamdistill.files import file_digest
+from streamdistill.settings import NO_TEACHER
 from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 
 
@@ -34,6 +37,16 @@ class TeacherInfo:
     architecture: str
     parameters: int
     max_length: int | None
+    licence: str | None = None
+
+    @classmethod
+    def absent(cls, vocabulary: TeacherVocabulary) -> Self:
+        """In the place of a language's teacher that does not exist."""
+        return cls(ModelSource(NO_TEACHER, None), "", vocabulary, NO_TEACHER, 0, None)
+
+    @property
+    def exists(self) -> bool:
+        return self.architecture != NO_TEACHER
 
 
 def locate(model: str) -> ModelSource:
@@ -76,7 +89,17 @@ def inspect(source: ModelSource) -> TeacherInfo:
         model.config.model_type,
         model.num_parameters(),
         max_length(model),
+        _licence(source),
     )
+
+
+def _licence(source: ModelSource) -> str | None:
+    """As the model's card states it."""
+    with suppress(Exception):  # a card that is missing, out of reach or malformed must not stop a run
+        card = source.revision and hf_hub_download(source.name, "README.md", revision=source.revision)
+        stated = ModelCard(Path(card or Path(source.name, "README.md")).read_text(encoding="utf-8-sig")).data
+        return ", ".join(listed(stated.license_name or stated.license or [])) or None
+    return None
 
 
 def weights_fingerprint(folder: Path) -> str:

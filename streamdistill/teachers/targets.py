@@ -59,14 +59,19 @@ class Remapper:
     def targets(self, micro_batch: MicroBatch, tops: Mapping[str, TopK], tail: bool = False) -> Targets:
         """The true token gets what a teacher gives to an impossible entry, and all where the teacher has no answer."""
         student_ids, logprobs = [], []
+        like = next(iter(tops.values())).logprobs
+        k = like.shape[1]
         for language, rows in micro_batch.items():
-            top, lookups = tops[language], self._answer_lookups[language]
-            if rows.own is None:
+            top, lookups = tops.get(language), self._answer_lookups[language]
+            if top is None:
+                labels = self._student_rows(language, rows).labels
+                answers = labels.new_full((len(labels), k), _NONE)
+                top = TopK(answers, like.new_full(answers.shape, -math.log(k)))
+            elif rows.own is None:
                 answers, labels = lookups[0, top.teacher_ids], self._lookups[language][rows.labels]
             else:
                 assert rows.answers is not None and rows.opening is not None
                 # One more row, for the index -1 of a token that the teacher cuts otherwise.
-                k = top.teacher_ids.shape[1]
                 top = TopK(pad(top.teacher_ids, (0, 0, 0, 1)), pad(top.logprobs, (0, 0, 0, 1), value=-math.log(k)))
                 top = TopK(top.teacher_ids[rows.answers], top.logprobs[rows.answers])
                 answers = lookups[rows.opening.long()[:, None], top.teacher_ids]

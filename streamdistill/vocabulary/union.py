@@ -44,7 +44,9 @@ class UnionVocabulary:
 
     def tokenizer(self, max_length: int) -> BertTokenizer:
         """The student's tokenizer."""
-        tokenizer = BertTokenizer(vocab=dict(self.student_ids), model_max_length=max_length, **_rules(self.teachers))
+        tokenizer = BertTokenizer(
+            vocab=dict(self.student_ids), model_max_length=max_length, **text_rules(self.teachers)
+        )
         tokenizer.add_tokens([word for teacher in self.teachers.values() for word in teacher.added_words.values()])
         return tokenizer
 
@@ -58,7 +60,7 @@ class UnionVocabulary:
     @cached_property
     def fingerprint(self) -> str:
         added = [teacher.added_words for teacher in self.teachers.values()]
-        return hashlib.sha256(json.dumps([[*self.student_ids], _rules(self.teachers), added]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([[*self.student_ids], text_rules(self.teachers), added]).encode()).hexdigest()
 
     def pruned(self, used: NDArray[np.bool_]) -> "UnionVocabulary":
         """Longest-first matching never chose the entries that go, so it cuts the same text into the same pieces."""
@@ -76,8 +78,10 @@ class UnionVocabulary:
         return UnionVocabulary(self.teachers, student_ids, lookups, opening, renumbered)
 
 
-def unite(teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] = ()) -> UnionVocabulary:
-    """After the teachers' entries come those that it takes to spell any word of `characters`."""
+def unite(
+    teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] = (), learned: Iterable[str] = ()
+) -> UnionVocabulary:
+    """After the teachers' entries come the `learned` ones, and those that it takes to spell any word of `characters`."""
     student_ids = dict(zip(SPECIAL_TOKENS, STUDENT_SPECIAL, strict=True))
     lookups = {}
     for language, teacher in teachers.items():
@@ -87,14 +91,14 @@ def unite(teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] =
             if teacher_id < teacher.size:
                 lookup[teacher_id] = student_ids.setdefault(roles.get(teacher_id, token), len(student_ids))
         lookups[language] = lookup
-    for token in _spelling_entries(characters, _rules(teachers)):
+    for token in (*learned, *spelling_entries(characters, text_rules(teachers))):
         student_ids.setdefault(token, len(student_ids))
     unmarked = np.array([student_ids.get(it.removeprefix(CONTINUATION), STUDENT_SPECIAL.unk) for it in student_ids])
     opening = {name: it if teachers[name].is_wordpiece else unmarked[it] for name, it in lookups.items()}
     return UnionVocabulary(teachers, student_ids, lookups, opening, np.arange(len(student_ids)))
 
 
-def _rules(teachers: Mapping[str, TeacherVocabulary]) -> dict[str, bool]:
+def text_rules(teachers: Mapping[str, TeacherVocabulary]) -> dict[str, bool]:
     """The student's tokenizer loses case or accents only if every teacher's does."""
     return {
         "do_lower_case": all(it.normalize("A").strip("▁ ") == "a" for it in teachers.values()),
@@ -103,7 +107,7 @@ def _rules(teachers: Mapping[str, TeacherVocabulary]) -> dict[str, bool]:
     }
 
 
-def _spelling_entries(characters: Iterable[str], rules: dict[str, bool]) -> Iterable[str]:
+def spelling_entries(characters: Iterable[str], rules: dict[str, bool]) -> Iterable[str]:
     normalizer = BertTokenizer(**rules).backend_tokenizer.normalizer
     for character in sorted(set("".join(normalizer.normalize_str(" ".join(characters)).split()))):
         yield character

@@ -20,7 +20,7 @@ from streamdistill.settings import Settings
 
 
 def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Prices, progress: Progress) -> Bench:
-    _check(settings, given_sequences, prices)
+    _check(settings.for_cache(), given_sequences, prices)
     devices, device = launch.rank_count(settings.devices), hardware.local_device()
     settings, file = resolve(settings.for_cache(), devices)
     prepared = prepare(settings, progress)
@@ -46,7 +46,7 @@ def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Pr
 def _check(settings: Settings, sequences: Mapping[str, int], prices: Prices) -> None:
     if launched():
         raise UserError("bench measures one device; start it without a launcher, and give the run's --devices")
-    if settings.cache is not None or settings.kd_weight == 0:
+    if settings.cache is not None or settings.distilled != list(settings.teachers):
         raise UserError("bench compares live teachers with a cache of its own; drop --cache and --kd-weight 0")
     for language, count in sequences.items():
         if language not in settings.teachers or count < 1:

@@ -9,10 +9,8 @@ from streamdistill.analysis.report import charts
 from streamdistill.analysis.report.runs import Run, differing_settings, load_runs
 from streamdistill.errors import UserError
 from streamdistill.evaluation import tables
-from streamdistill.evaluation.results import Evaluation, side_by_side
+from streamdistill.evaluation.results import EVALUATION_FILES, Evaluation, side_by_side
 from streamdistill.files import write_output
-
-EVALUATION_FILES = "evaluation*.json"
 
 
 def write_report(folders: Sequence[Path], evaluation_files: Sequence[Path], out: Path) -> None:

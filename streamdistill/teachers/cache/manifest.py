@@ -38,6 +38,7 @@ class TeacherRecord(_Record):
     head_rows: int
     special_ids: dict[str, int]
     tokenizer_fingerprint: str
+    licence: str | None = None
     validation: dict[str, float] = {}  # its loss and accuracy on the held-out rows
 
 

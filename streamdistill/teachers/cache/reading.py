@@ -65,7 +65,9 @@ def teacher_info(folder: Path, manifest: Manifest) -> TeacherInfo:
     tokenizer = (folder / TOKENIZER).read_text(encoding="utf-8")
     vocabulary = TeacherVocabulary(tokenizer, SpecialIds(**teacher.special_ids), teacher.head_rows)
     source = ModelSource(teacher.name, teacher.revision)
-    return TeacherInfo(source, teacher.fingerprint, vocabulary, teacher.architecture, teacher.parameters, None)
+    return TeacherInfo(
+        source, teacher.fingerprint, vocabulary, teacher.architecture, teacher.parameters, None, teacher.licence
+    )
 
 
 def teacher_with_weights(language: str, teacher: TeacherInfo, given: str) -> TeacherInfo:

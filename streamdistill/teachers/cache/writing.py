@@ -44,6 +44,7 @@ def new_manifest(language: str, teacher: TeacherInfo, corpus: Corpus, settings: 
             head_rows=teacher.vocabulary.size,
             special_ids=teacher.vocabulary.special._asdict(),
             tokenizer_fingerprint=teacher.vocabulary.fingerprint,
+            licence=teacher.licence,
         ),
         corpus=CorpusRecord(**asdict(corpus.facts)),
         settings=ScoringRecord(

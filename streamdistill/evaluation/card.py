@@ -1,0 +1,27 @@
+"""Task scores on an exported student's model card."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from streamdistill.evaluation.results import Evaluation
+from streamdistill.evaluation.tables import cell, column_name
+from streamdistill.files import write_output
+from streamdistill.markup import markdown_table
+from streamdistill.student.card import CITATIONS
+from streamdistill.teachers.loading import weights_fingerprint
+
+
+def add_task_scores(model: Path, evaluations: Iterable[Evaluation]) -> None:
+    """Only those of these very weights, and not of another step of the run."""
+    weights, card = weights_fingerprint(model), model / "README.md"
+    rows = {
+        (column_name(it.data, it.test, it.metric), cell(it, share=False), str(len(it.scores))): None
+        for evaluation in evaluations
+        for it in evaluation.results
+        if evaluation.models[it.model].get("weights") == weights
+    }
+    if rows:
+        note = "From `streamdistill evaluate`: mean ± standard deviation, in percent. A loss is in nats a word."
+        section = f"## Task scores\n\n{note}\n\n{markdown_table(('task', 'score', 'seeds'), rows)}\n\n"
+        before, heading, after = card.read_text(encoding="utf-8").partition(CITATIONS)
+        write_output(card, before + section + heading + after)
