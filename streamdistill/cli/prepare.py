@@ -6,7 +6,7 @@ from streamdistill.cli.terminal import terminal_progress
 from streamdistill.settings import Settings
 
 
-@with_settings(shown={*INPUT_FLAGS, "cache", "recipe", "init", "tokenization"})
+@with_settings(shown={*INPUT_FLAGS, "cache", "recipe", "init", "tokenization", "extend_vocab"})
 def prepare(settings: Settings) -> None:
     """Download the teachers and corpora and tokenize them, with no GPU. Training then needs no network."""
     with terminal_progress() as progress:

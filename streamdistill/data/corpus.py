@@ -117,9 +117,8 @@ def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary | None) -> fl
     """Of the teacher's tokens or the student's, whichever has more. A BERT spells no word of over 100 characters."""
     sides = [(store.counts, vocabulary.special)] if vocabulary else []
     sides += [(store.student_counts, STUDENT_SPECIAL)] if store.student_dtype else []
-    return (
-        max(float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides) if sides else 0.0
-    )
+    shares = (float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides)
+    return max(shares, default=0.0)
 
 
 def _frequency_scores(

@@ -17,8 +17,9 @@ _WORKS = """\
 - Khanuja, Johnson & Talukdar (2021). MergeDistill. Findings of ACL.
 - Chaudhary (2023). Multi-Teacher Distillation for Pretraining a Low-Resource Language. Thesis, University of Malta.
 - Devlin, Chang, Lee & Toutanova (2019). BERT. NAACL."""
-_SETTINGS = """steps batch_size seq_len lr warmup lr_decay weight_decay clip_norm dropout precision seed alpha share max_text
-mask_rate mask_passes init tokenization vocabulary extend_vocab kd_weight hidden_weight targets top_k""".split()  # noqa: SIM905
+_SETTINGS = ["steps", "batch_size", "seq_len", "lr", "warmup", "lr_decay", "weight_decay", "clip_norm", "dropout"]
+_SETTINGS += ["precision", "seed", "alpha", "share", "max_text", "mask_rate", "mask_passes", "init", "tokenization"]
+_SETTINGS += ["vocabulary", "extend_vocab", "kd_weight", "hidden_weight", "targets", "top_k"]
 _SCORES = {"loss": ".3f", "accuracy": ".1%", "teacher_loss": ".3f", "teacher_accuracy": ".1%"}
 
 Run = Mapping[str, Any]

@@ -81,7 +81,7 @@ class UnionVocabulary:
 def unite(
     teachers: Mapping[str, TeacherVocabulary], characters: Iterable[str] = (), learned: Iterable[str] = ()
 ) -> UnionVocabulary:
-    """After the teachers' entries come the `learned` ones, and those that it takes to spell any word of `characters`."""
+    """After the teachers' entries come the `learned` ones, and those that spell any word of `characters`."""
     student_ids = dict(zip(SPECIAL_TOKENS, STUDENT_SPECIAL, strict=True))
     lookups = {}
     for language, teacher in teachers.items():

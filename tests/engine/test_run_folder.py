@@ -164,7 +164,7 @@ def test_export_gives_the_student_of_the_newest_checkpoint(stopped, world, tmp_p
     out = streamdistill.export(tmp_path / "long", tmp_path / "exported")
     assert {path.name for path in out.iterdir()} == {path.name for path in (tmp_path / "short/model").iterdir()}
     torch.testing.assert_close(load_file(out / "model.safetensors"), weights_of(tmp_path / "short"), rtol=0, atol=0)
-    assert "after step 5 of an unfinished run" in (out / "README.md").read_text()
+    assert "after step 5 of 8" in (out / "README.md").read_text()
     for folder, message in ((out, "not an empty folder"), (stopped["out"] / "model", "kept for the finished student")):
         with pytest.raises(UserError, match=message):
             streamdistill.export(stopped["out"], folder)

@@ -1,5 +1,6 @@
-"""A Hugging Face Hub on loopback that serves folders as models and data sets."""
+"""A Hugging Face Hub on loopback that serves folders as models and data sets, and takes uploads of models."""
 
+import base64
 import hashlib
 import json
 import re
@@ -40,6 +41,8 @@ def hub_environment(port, home):
         "HF_HOME": str(home),
         "HF_HUB_CACHE": str(home / "hub"),
         "HF_HUB_OFFLINE": "0",
+        "HF_HUB_DISABLE_XET": "1",
+        "HF_HUB_DISABLE_UPDATE_CHECK": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         "STREAMDISTILL_WORK_DIR": str(home / "work"),
         **proxies,
@@ -83,7 +86,30 @@ class _Handler(BaseHTTPRequestHandler):
             answer = {"id": match["repo"].removeprefix("datasets/"), "sha": COMMIT, "siblings": files}
         return self._send(200, json.dumps(answer).encode(), {})
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        match, address = _API.fullmatch(unquote(urlsplit(self.path).path)), f"http://{self.headers['Host']}"
+        if match and match["verb"] == "paths-info":
+            return self.do_GET()
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/api/validate-yaml":
+            answer = {"errors": [], "warnings": []}
+        elif self.path == "/api/repos/create":
+            name = "{organization}/{name}".format(**json.loads(body))
+            (self.root / name).mkdir(parents=True)
+            answer = {"url": f"{address}/{name}"}
+        elif match and match["verb"] == "preupload":
+            answer = {
+                "files": [it | {"uploadMode": "regular", "shouldIgnore": False} for it in json.loads(body)["files"]]
+            }
+        elif match and match["verb"] == "commit":
+            for file in (it["value"] for it in map(json.loads, body.splitlines()) if it["key"] == "file"):
+                (self.root / match["repo"] / file["path"]).write_bytes(base64.b64decode(file["content"]))
+            answer = {"commitUrl": f"{address}/{match['repo']}/commit/{COMMIT}", "commitOid": COMMIT}
+        else:
+            return self._send(404, b"", {"X-Error-Code": "RepoNotFound"})
+        return self._send(200, json.dumps(answer).encode(), {})
 
     def _send(self, status, body, headers):
         self.send_response(status)

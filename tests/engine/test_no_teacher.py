@@ -1,0 +1,171 @@
+"""Languages with no teacher or a borrowed one."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
+
+import streamdistill
+from streamdistill import Settings, UserError
+from streamdistill.data.batches import Batch
+from tests.support.dense import DenseRow, DenseTeacher, dense_losses, dense_rows
+from tests.support.many_runs import train, train_on_ranks
+from tests.support.running import CONFIGS, column, job_of, snapshot, validations_of, weights_of
+from tests.support.world import ROLES, make_documents, make_teacher, write_lines
+
+LETTERS = "abdehijklmnorstwxzfcgMRZ"
+BORROWED = [*ROLES, ".", "?", "7", "ke", "##lb", "Roma", *LETTERS, *(f"##{it}" for it in LETTERS)]
+
+
+@pytest.fixture(scope="module")
+def borrowed(tmp_path_factory):
+    """It spells `aa`, but for ġ, ħ, ż and Ż."""
+    return make_teacher(tmp_path_factory.mktemp("borrowed"), BORROWED)
+
+
+def continued(world, model, **changes):
+    values = world.values(["aa"], teachers="aa=none", init=str(model), tokenization="student") | changes
+    return {name: value for name, value in values.items() if name != "student"}
+
+
+def untaught_rows(rows, job):
+    tokens = {number: token for token, number in job.teachers["aa"].vocabulary.tokenizer.get_vocab().items()}
+    vocabulary = job.union.tokenizer(64).get_vocab()
+    for row in (rows.cut(number, number + 1) for number in range(len(rows))):
+        ids, labels = (
+            [vocabulary[tokens[it]] for it in part] for part in (row.input_ids[0, : row.lengths[0]], row.labels)
+        )
+        yield DenseRow(ids, row.positions.tolist(), labels, torch.zeros(len(labels), len(vocabulary)))
+
+
+@pytest.mark.parametrize("own_teacher", [False, True])
+def test_each_language_has_its_own_weight_of_distillation(own_teacher, world, tmp_path):
+    values = world.values(steps=1, lr=0.3, warmup=0, clip_norm=0, micro_batch_size=2, share="aa=0.4", kd_weight=["0.8"])
+    if own_teacher:
+        values["kd_weight"].append("aa=0.3")
+    else:
+        values["teachers"] = f"aa=none,bb={world.teacher('bb')}"
+    job, weights = job_of(values), {"aa": 0.3 * own_teacher, "bb": 0.8}
+    torch.manual_seed(0)
+    student, batch, loss = BertForMaskedLM(job.student), job.batches.at(1), 0
+    for language, group in batch.groups.items():
+        teachers = {language: DenseTeacher(world.teacher(language))}
+        taught = dense_rows(Batch({language: group}), teachers, job.union.tokenizer(64))
+        kd, mlm = dense_losses(student, list(taught if weights[language] else untaught_rows(group, job)))
+        loss += (weights[language] * kd + (1 - weights[language]) * mlm) * len(group.labels) / batch.masked_count
+    loss.backward()
+
+    config = json.loads((CONFIGS / "zero2.json").read_text()) | {"zero_allow_untested_optimizer": True}
+    (tmp_path / "zero2.json").write_text(json.dumps(config))
+    train(**values, sgd=True, out=tmp_path / "one")
+    train_on_ranks(2, [values | {"sgd": True, "deepspeed": tmp_path / "zero2.json", "out": tmp_path / "two"}], tmp_path)
+    for run in (tmp_path / "one", tmp_path / "two"):
+        assert column(run, "loss") == pytest.approx([loss.item()], rel=2e-5)
+        assert ("teacher_loss" in validations_of(run)[1]["aa"]) == own_teacher
+        for name, parameter in student.named_parameters():
+            torch.testing.assert_close(parameter - weights_of(run)[name], 0.3 * parameter.grad, rtol=1e-3, atol=5e-7)
+
+
+def test_alone_it_is_plain_pre_training_whose_student_can_teach(world, tmp_path):
+    values = world.default_method(corpus=f"aa={world.corpus('aa')}", teachers="aa=none", steps=40, lr=0.01)
+    model = streamdistill.train(**values, out=tmp_path / "first")
+    assert set(column(tmp_path / "first", "lambda")) == {0}
+    assert column(tmp_path / "first", "loss")[-1] < 0.7 * column(tmp_path / "first", "loss")[0]
+    assert AutoTokenizer.from_pretrained(model).tokenize("Żejt ġobon.") == ["Żejt", "ġobon", "."]
+    assert streamdistill.plan(**values).languages["aa"].health is None
+    assert streamdistill.plan(**values | {"teachers": f"aa={model}"}).languages["aa"].health.unknown_share == 0
+
+
+def test_it_joins_the_default_method_and_resumes_exactly(world, tmp_path):
+    values = world.default_method(steps=4, save_every=2, dropout=0.1, extend_vocab=["aa=20", "bb=5"])
+    values["teachers"] |= {"aa": "none"}
+    train(**values, out=tmp_path / "whole")
+    train(**values, out=tmp_path / "broken", stop_after=2)
+    train(**values | {"work_dir": tmp_path / "work"}, out=tmp_path / "broken")  # which learns the entries again
+    assert min(column(tmp_path / "whole", "hidden_loss")) > 0
+    torch.testing.assert_close(weights_of(tmp_path / "broken"), weights_of(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_it_trains_beside_a_cached_language(world, tmp_path):
+    cache = streamdistill.cache(**world.values(["bb"]), out=tmp_path / "cache")
+    values = world.values(teachers=f"aa=none,bb={world.teacher('bb')}", mask_passes=1)
+    streamdistill.train(**values, out=tmp_path / "live")
+    streamdistill.train(**values, cache=cache, out=tmp_path / "cached")
+    assert column(tmp_path / "cached", "loss") == pytest.approx(column(tmp_path / "live", "loss"), abs=1e-3)
+
+
+def test_continued_pre_training_starts_as_the_model_and_adds_only_characters(world, borrowed, tmp_path):
+    student = streamdistill.train(**continued(world, borrowed, lr=0), out=tmp_path)
+    (old, before), (new, after) = (
+        (AutoTokenizer.from_pretrained(it), AutoModelForMaskedLM.from_pretrained(it)) for it in (borrowed, student)
+    )
+    assert {it.removeprefix("##") for it in new.get_vocab().keys() - old.get_vocab().keys()} <= {*"ġħżŻ7"}
+    logits = [model(**it("kelb [MASK].", return_tensors="pt")).logits for it, model in ((old, before), (new, after))]
+    torch.testing.assert_close(logits[1][..., new.convert_tokens_to_ids(BORROWED)], logits[0])
+    text = world.corpus("aa").read_text(encoding="utf-8")
+    assert "[UNK]" in old.tokenize(text) and "[UNK]" not in new.tokenize(text)
+
+
+@pytest.mark.parametrize("as_teacher", [False, True])
+def test_learned_entries_start_from_their_subwords(as_teacher, world, borrowed, tmp_path):
+    values = continued(world, borrowed, lr=0, extend_vocab="aa=200")
+    if as_teacher:
+        values |= {"teachers": f"aa={borrowed}", "init": "teachers", "student": str(borrowed / "config.json")}
+    tokenizer = AutoTokenizer.from_pretrained(streamdistill.train(**values, out=tmp_path))
+    name = "bert.embeddings.word_embeddings.weight"
+    old, new = load_file(borrowed / "model.safetensors")[name], weights_of(tmp_path)[name]
+    for word, pieces in {"kelb": "ke ##lb", "ġobon": "g ##o ##b ##o ##n", "Roma": "Roma"}.items():
+        (entry,) = tokenizer.encode(word, add_special_tokens=False)
+        torch.testing.assert_close(new[entry], old[[BORROWED.index(it) for it in pieces.split()]].mean(dim=0))
+
+
+def test_the_count_of_learned_entries_is_the_one_asked_for(world, borrowed):
+    plain, extended = (job_of(continued(world, borrowed, **it)).union for it in ({}, {"extend_vocab": "aa=7"}))
+    assert len(extended) == len(plain) + 7
+
+
+def test_the_best_step_is_kept_through_overfitting_and_a_stop(world, tmp_path):
+    corpus = write_lines(tmp_path / "aa.txt", make_documents("aa", 40))
+    values = world.values(["aa"], teachers="aa=none", corpus=f"aa={corpus}", lr=0.03, warmup=0, lr_decay="none")
+    values |= {"mask_passes": 1, "eval_every": 5}
+    long = values | {"steps": 80, "save_every": 20, "keep_best": "aa", "out": tmp_path / "run"}
+    train(**long, stop_after=70)
+    kept = snapshot(tmp_path / "run/best-aa")
+    train(**long)
+    losses = {step: scores["aa"]["loss"] for step, scores in validations_of(tmp_path / "run").items()}
+    best = min(losses, key=losses.get)
+    assert 5 < best < 70 and snapshot(tmp_path / "run/best-aa") == kept
+
+    train(**values | {"steps": best, "out": tmp_path / "short"})
+    out = streamdistill.export(tmp_path / "run", tmp_path / "out", best="aa")
+    torch.testing.assert_close(load_file(out / "model.safetensors"), weights_of(tmp_path / "short"), rtol=0, atol=0)
+    card = (out / "README.md").read_text()
+    assert f"after step {best} of 80" in card and f"| aa | {losses[best]:.3f} |" in card
+    with pytest.raises(UserError, match="no best step for 'aa'"):
+        streamdistill.export(tmp_path / "short", tmp_path / "none", best="aa")
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"kd_weight": "mt=0.5"}, "needs a teacher, and 'mt' has none"),
+        ({"kd_weight": "de=0"}, "--kd-weight names 'de'"),
+        ({"kd_weight": "it=2"}, "from 0 to 1"),
+        ({"keep_best": "de"}, "--keep-best names 'de'"),
+        ({"keep_best": "mt", "eval_every": 0}, "--eval-every 0 turns off"),
+        ({"extend_vocab": "8000"}, "needs a language"),
+        ({"extend_vocab": "mt=0"}, "--extend-vocab"),
+        ({"extend_vocab": "it=10", "recipe": "thesis"}, "only the student's own tokens"),
+    ],
+)
+def test_what_cannot_work_is_refused(values, message):
+    with pytest.raises(UserError, match=message):
+        Settings(teachers="mt=none,it", **values)
+
+
+@pytest.mark.parametrize("command", [streamdistill.cache, streamdistill.bench])
+def test_there_is_nothing_to_cache(command, tmp_path):
+    with pytest.raises(UserError, match="'mt' has no teacher"):
+        command(teachers="mt=none", out=tmp_path)
