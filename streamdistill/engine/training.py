@@ -101,11 +101,12 @@ def _loop(
             progress.step(record, settings.steps)
             if validation and validation.rows and due(settings.eval_every):
                 with stopper.timing("validation"):
-                    record = {"step": work.step, "validation": validation.run(trainer)}
+                    scores = validation.run(trainer)
+                    record = {"step": work.step, "validation": scores}
                     recorder.log(record)
                     progress.validation(record)
                     if language := settings.keep_best:
-                        recorder.keep_if_best(language, record["validation"][language]["loss"])
+                        recorder.keep_if_best(language, scores[language]["loss"])
             if due(settings.save_every) or (trainer.stopping and settings.save_every):
                 with stopper.timing("save"):
                     recorder.save_checkpoint()

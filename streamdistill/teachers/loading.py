@@ -98,7 +98,7 @@ def _licence(source: ModelSource) -> str | None:
     with suppress(Exception):  # a card that is missing, out of reach or malformed must not stop a run
         card = source.revision and hf_hub_download(source.name, "README.md", revision=source.revision)
         stated = ModelCard(Path(card or Path(source.name, "README.md")).read_text(encoding="utf-8-sig")).data
-        return ", ".join(listed(stated.license_name or stated.license or [])) or None
+        return ", ".join(listed(stated.get("license_name") or stated.get("license") or [])) or None
     return None
 
 
