@@ -117,6 +117,8 @@ def main(
     if missing := [name for name in TASKS if not (tasks / name).is_dir()]:
         raise typer.BadParameter(f"{tasks} has no {missing[0]}")
     common = read_toml(config, "--config") if config else {}
+    if own := sorted(common.keys() & {"teachers", "corpus", "max_text", "kd_weight", "out"}):
+        raise typer.BadParameter(f"--config sets {own[0]}, in which the experiments differ")
     sets = tuple(TaskSettings(task=task, data=str(tasks / name), **scale.fine_tuning) for name, task in TASKS.items())
     with terminal_progress() as progress:
         models = train_all(scale, given, corpora, common, out, progress)

@@ -12,7 +12,7 @@ from streamdistill.data.masking import MaskedRows, mask_keys, mask_rows
 from streamdistill.data.packing import PackedRows
 from streamdistill.data.store import TokenStore
 from streamdistill.errors import UserError
-from streamdistill.settings import Settings
+from streamdistill.settings import NO_TEACHER, Settings
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import STUDENT_SPECIAL
 
@@ -69,7 +69,8 @@ class Corpus:
     ) -> None:
         """`holdout_seq_len` holds out the text that a run of that row length would, under either tokenization."""
         self._language, self._settings = language, settings
-        held_out = held_out_spans(store, row_tokens=(holdout_seq_len or settings.seq_len) - 2)
+        untaught = settings.teachers.get(language) == NO_TEACHER  # its vocabulary changes from one phase to the next
+        held_out = held_out_spans(store, (holdout_seq_len or settings.seq_len) - 2, by_bytes=untaught)
         excluded = excluded_spans(store, held_out)
         self._training, self._validation = (
             AlignedText(language, store, spans, aligned, settings)

@@ -11,26 +11,25 @@ SHARE = 0.01
 MAX_ROWS = 256
 MIN_CORPUS_ROWS = 20
 _CANDIDATE_BYTES = 4_000_000
+_TOKEN_BYTES = 4
 _SCAN = 2**20  # passages looked at in one go, which keeps memory flat
 
 
-def held_out_spans(store: TokenStore, row_tokens: int) -> NDArray[np.int64]:
+def held_out_spans(store: TokenStore, row_tokens: int, by_bytes: bool = False) -> NDArray[np.int64]:
     """The start and end of each stretch of validation tokens, in order: [spans, 2].
 
     Passages are taken by rising content hash while they fit. Copies share a hash, so none stays behind in training.
+    `by_bytes` makes the choice the same under any vocabulary.
     """
     candidates = _candidates(store)
+    lengths = candidates["bytes"] / _TOKEN_BYTES if by_bytes else candidates["end"] - candidates["start"]
     # The corpus's tokens are reckoned from the candidates', so that the choice needs no others.
-    total = (
-        store.text_bytes
-        * int((candidates["end"] - candidates["start"]).sum())
-        // max(int(candidates["bytes"].sum()), 1)
-    )
+    total = store.text_bytes * int(lengths.sum()) // max(int(candidates["bytes"].sum()), 1)
     if total < MIN_CORPUS_ROWS * row_tokens:
         return np.zeros((0, 2), dtype=np.int64)
     budget = min(max(int(SHARE * total), row_tokens), MAX_ROWS * row_tokens)
     _, group = np.unique(candidates["hash"], return_inverse=True)
-    sizes = np.bincount(group, weights=candidates["end"] - candidates["start"])
+    sizes = np.bincount(group, weights=lengths)
     taken, room = [], budget
     for number, size in enumerate(sizes.tolist()):
         if size <= room:

@@ -17,7 +17,10 @@ def export_model(run: Path, out: Path, best_for: str | None, progress: Progress)
     source = _source(run, best_for, progress)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        checkpoints.copy_model(source, out.resolve())
+        copied = None
+        while copied != (newest := source.stat().st_ino):  # a run that is still going may replace its best step
+            checkpoints.copy_model(source, out.resolve())
+            copied = newest
     except OSError as error:
         raise UserError(f"cannot copy {source} to {out}: {error.strerror or error}") from None
     progress.note(f"the student of {source} is in {out}")

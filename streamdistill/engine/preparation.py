@@ -113,7 +113,8 @@ def _tokenize(
         reader = f"its teacher {teacher.source.name}" if teacher.exists and not extended else "the student"
         raise UserError(
             f"{reader} reads {unknown:.0%} of it as unknown tokens, so it is in another language or encoding, or "
-            "has no spaces; check --corpus, --teachers and --encoding, or add a new script with --extend-vocab"
+            "has no spaces; check --corpus, --teachers and --encoding, or add a new script with --extend-vocab and "
+            "--tokenization student"
         )
     return store
 

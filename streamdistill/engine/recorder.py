@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from streamdistill.engine.metrics import MetricsLog
 from streamdistill.engine.step import Trainer
 from streamdistill.errors import RankError, RunError, first_line
 from streamdistill.files import staged, write_json
-from streamdistill.student.card import model_card
+from streamdistill.student.card import model_card, source_models
 from streamdistill.student.export import write_model
 
 
@@ -87,7 +88,9 @@ class Recorder:
         job = self._trainer.job
         step = self._trainer.steps_done
         card = model_card(self._run, step, self._log.validations.get(step, {}))
-        write_model(folder, job.student, weights, job.union.tokenizer(job.student.max_position_embeddings), card)
+        config = copy(job.student)
+        config.source_models = source_models(self._run)  # for the card of a later phase
+        write_model(folder, config, weights, job.union.tokenizer(job.student.max_position_embeddings), card)
 
     def _check_finite(self, tensors: Mapping[str, Tensor]) -> None:
         for name in (name for name, tensor in tensors.items() if not tensor.isfinite().all()):

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from streamdistill.engine import best, checkpoints, hardware
 from streamdistill.engine.identity import differences
+from streamdistill.engine.job import Job
 from streamdistill.engine.metrics import read_metrics
 from streamdistill.engine.ranks import Ranks
 from streamdistill.engine.setup import Setup
@@ -78,8 +79,8 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def describe_run(setup: Setup, ranks: Ranks, run_id: str) -> dict[str, Any]:
-    """The content of `run.json`."""
+def describe_run(setup: Setup, ranks: Ranks, run_id: str, resumed: bool) -> dict[str, Any]:
+    """The content of `run.json`. A resumed run may no longer have the teacher that gave its first layers."""
     job, layout, settings = setup.job, setup.layout, setup.job.settings
     resolved = {
         "corpus": {language: corpus.facts.sources for language, corpus in job.corpora.items()},
@@ -104,6 +105,7 @@ def describe_run(setup: Setup, ranks: Ranks, run_id: str) -> dict[str, Any]:
                 "learned": len(job.learned[language]),
                 "tokenizer_fingerprint": teacher.vocabulary.fingerprint,
                 "corpus_fingerprint": job.corpora[language].facts.fingerprint,
+                "kd_weight": settings.kd_weight_of(language),
                 "cached": language in job.cached,
                 "documents": job.corpora[language].facts.documents,
                 "rows": len(job.corpora[language]),
@@ -118,7 +120,7 @@ def describe_run(setup: Setup, ranks: Ranks, run_id: str) -> dict[str, Any]:
             "layers": job.student.num_hidden_layers,
             "width": job.student.hidden_size,
         },
-        "start": job.start and asdict(job.start.model.source) | {"licence": job.start.model.licence},
+        "body": (read_run(settings.run_folder) or {}).get("body") if resumed else _describe_body(job),
         "engine": {
             "device": hardware.describe(ranks.device),
             "zero_stage": layout.stage,
@@ -134,3 +136,8 @@ def _version(library: str) -> str | None:
         return version(library)
     except PackageNotFoundError:
         return None
+
+
+def _describe_body(job: Job) -> dict[str, Any] | None:
+    model, earlier = job.body.model, getattr(job.start and job.start.config, "source_models", [])
+    return asdict(model.source) | {"licence": model.licence, "source_models": earlier} if model else None

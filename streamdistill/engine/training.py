@@ -67,7 +67,8 @@ def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started
         stack.callback(trainer.engine.destroy)
 
         stack.enter_context(handling_signals(stopper.on_signal))
-        recorder = stack.enter_context(closing(Recorder(trainer, run_folder.describe_run(setup, ranks, run_id))))
+        run = ranks.on_leader(lambda: run_folder.describe_run(setup, ranks, run_id, resumed=bool(checkpoint)))
+        recorder = stack.enter_context(closing(Recorder(trainer, run)))
         _loop(trainer, validation, recorder, stopper, progress)
         if trainer.steps_done < settings.steps:
             reason = next(filter(None, ranks.gather(stopper.reason)))

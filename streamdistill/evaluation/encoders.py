@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoModel, PreTrainedModel
 
-from streamdistill.errors import UserError
+from streamdistill.errors import RunError, UserError
 from streamdistill.files import file_digest
 from streamdistill.teachers import loading
 from streamdistill.teachers.loading import ModelSource
@@ -19,6 +19,14 @@ class CheckedModel:
     fingerprint: str
     parameters: int
     max_length: int | None
+    weights: str | None = None  # the fingerprint by which a local model's card finds its scores
+
+    def check_unchanged(self) -> None:
+        """A run that is still going replaces its best step, and every seed loads the model again."""
+        if _fingerprint(self.source) != self.fingerprint:
+            raise RunError(
+                f"{self.source.name} changed during the evaluation; copy it first with `streamdistill export`"
+            )
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ def check_model(given: str, fills_masks: bool) -> CheckedModel:
             raise UserError(f"{given} is an unfinished run; `streamdistill export` writes its newest checkpoint")
         given = str(folder / "model")
     source = loading.locate(given)
+    fingerprint = _fingerprint(source)
     if not getattr(loading.load_tokenizer(source), "is_fast", False):
         raise UserError(f"{given} has no fast tokenizer, which is needed to tell words from subwords")
     if fills_masks:
@@ -60,10 +69,14 @@ def check_model(given: str, fills_masks: bool) -> CheckedModel:
             raise UserError(
                 f"{given} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
             )
+    weights = None if source.revision else loading.weights_fingerprint(Path(source.name))
+    return CheckedModel(source, fingerprint, model.num_parameters(), loading.max_length(model), weights)
+
+
+def _fingerprint(source: ModelSource) -> str:
     files = [] if source.revision else sorted(filter(Path.is_file, Path(source.name).iterdir()))
     digests = [file_digest(file)[:16] for file in files if file.suffix != ".md"]  # a model card changes no score
-    fingerprint = source.revision or "+".join(digests)
-    return CheckedModel(source, fingerprint, model.num_parameters(), loading.max_length(model))
+    return source.revision or "+".join(digests)
 
 
 def load_encoder(model: CheckedModel, max_length: int, split_words: bool = False) -> Encoder:

@@ -18,7 +18,6 @@ from streamdistill.evaluation.scores import Scores, score
 from streamdistill.evaluation.trials import LIBRARIES, Outcome, Outcomes, TaskData, Trial
 from streamdistill.evaluation.workers import run_trials
 from streamdistill.progress import Progress
-from streamdistill.teachers.loading import weights_fingerprint
 
 
 def evaluate(suite: Suite, predictions: Path | None, progress: Progress) -> Evaluation:
@@ -64,6 +63,7 @@ def _finish(trials: list[Trial], outcomes: Outcomes, devices: list[str], progres
 
     with closing(run_trials(waiting, devices, on_epoch)) as finishing:
         for number, (trial, outcome) in enumerate(finishing, 1):
+            trial.model.check_unchanged()
             outcomes.keep(trial, outcome)
             done[trial.key] = outcome
             epochs = f" at epoch {outcome.best_epoch} of {len(outcome.validation)}" if outcome.validation else ""
@@ -118,6 +118,4 @@ def _protocol(data: TaskData) -> dict[str, object]:
 
 
 def _describe(given: str, model: CheckedModel) -> dict[str, object]:
-    source = model.source
-    weights = None if source.revision else weights_fingerprint(Path(source.name))
-    return {"given": given, "revision": source.revision, "weights": weights, "parameters": model.parameters}
+    return {"given": given, "revision": model.source.revision, "weights": model.weights, "parameters": model.parameters}

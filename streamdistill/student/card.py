@@ -18,8 +18,9 @@ _WORKS = """\
 - Chaudhary (2023). Multi-Teacher Distillation for Pretraining a Low-Resource Language. Thesis, University of Malta.
 - Devlin, Chang, Lee & Toutanova (2019). BERT. NAACL."""
 _SETTINGS = ["steps", "batch_size", "seq_len", "lr", "warmup", "lr_decay", "weight_decay", "clip_norm", "dropout"]
-_SETTINGS += ["precision", "seed", "alpha", "share", "max_text", "mask_rate", "mask_passes", "init", "tokenization"]
-_SETTINGS += ["vocabulary", "extend_vocab", "kd_weight", "hidden_weight", "targets", "top_k"]
+_SETTINGS += ["precision", "seed", "alpha", "share", "max_text", "mask_rate", "mask_passes", "tokenization"]
+_SETTINGS += ["vocabulary", "extend_vocab"]
+_OF_DISTILLATION = ["kd_weight", "hidden_weight", "targets", "top_k"]
 _SCORES = {"loss": ".3f", "accuracy": ".1%", "teacher_loss": ".3f", "teacher_accuracy": ".1%"}
 
 Run = Mapping[str, Any]
@@ -27,16 +28,17 @@ Run = Mapping[str, Any]
 
 def model_card(run: Run, step: int, validation: Mapping[str, Mapping[str, float]]) -> str:
     """From the content of `run.json`, the steps done, and each language's validation at that step."""
-    student, steps = run["student"], run["settings"]["steps"]
+    student, steps, models = run["student"], run["settings"]["steps"], source_models(run)
     parts = [
         f"---\n{_metadata(run)}\n---",
         f"# A BERT for {', '.join(run['languages'])}",
         f"A stock `BertForMaskedLM` with {student['layers']} layers of width {student['width']}, "
         f"{student['parameters']:,} parameters and {student['vocabulary']:,} entries, trained with streamdistill "
         f"{run['versions']['streamdistill']}. These are the weights after step {step:,} of {steps:,}.",
-        "## Teachers",
-        "Their licences, and those of the corpora, may limit the use of this model.",
-        markdown_table(("for", "model", "revision", "licence"), _models(run), left=4),
+        "## Source models",
+        *(() if run["body"] else ["The student began with random weights."]),
+        *([markdown_table(("role", "model", "revision", "licence"), models, left=4)] if models else ()),
+        "The licences of source models and corpora may limit the use of this model.",
         "## Corpora",
         markdown_table(("language", "sources", "documents", "rows", "share of rows"), _corpora(run), left=2),
         "## Settings",
@@ -54,10 +56,10 @@ def model_card(run: Run, step: int, validation: Mapping[str, Mapping[str, float]
 
 def _metadata(run: Run) -> str:
     sources = (source for sources in run["settings"]["corpus"].values() for source in sources)
-    start = run["start"]
+    body = run["body"]
     return ModelCardData(
         language=[it for it in run["languages"] if re.fullmatch("[a-z]{2,3}", it)] or None,  # the Hub refuses others
-        base_model=start["name"] if start and start["revision"] else None,
+        base_model=body["name"] if body and body["revision"] else None,
         datasets=sorted({it.split(":")[1] for it in sources if it.startswith(HUB_PREFIX) and _is_public(it)}) or None,
         library_name="transformers",
         pipeline_tag="fill-mask",
@@ -65,14 +67,21 @@ def _metadata(run: Run) -> str:
     ).to_yaml()
 
 
-def _models(run: Run) -> Iterator[list[str]]:
-    models = {language: facts | {"name": facts["teacher"]} for language, facts in run["languages"].items()}
-    for role, model in (models | ({"the first weights": run["start"]} if run["start"] else {})).items():
-        if model["name"] == NO_TEACHER:
-            yield [role, NO_TEACHER, "", ""]
-        else:
-            name = model["name"] if model["revision"] else f"{Path(model['name']).name} (a local model)"
-            yield [role, name, model["revision"] or "", model["licence"] or "not stated"]
+def source_models(run: Run) -> list[list[str]]:
+    """Each model that went into the student: its role, name, revision and licence."""
+    models = {
+        f"teacher for {language}": facts | {"name": facts["teacher"]}
+        for language, facts in run["languages"].items()
+        if facts["teacher"] != NO_TEACHER
+    }
+    body = run["body"] or {}
+    rows = [
+        [role, name, model["revision"] or "", model["licence"] or "not stated"]
+        for role, model in (models | ({"first layers": body} if body else {})).items()
+        for name in [model["name"] if model["revision"] else f"{Path(model['name']).name} (a local model)"]
+    ]
+    earlier = [[f"earlier: {role.removeprefix('earlier: ')}", *rest] for role, *rest in body.get("source_models", ())]
+    return rows + earlier
 
 
 def _corpora(run: Run) -> Iterator[list[str]]:
@@ -87,7 +96,8 @@ def _is_public(source: str) -> bool:
 
 
 def _settings(run: Run) -> Iterator[list[str]]:
-    settings = run["settings"] | ({"init": "the model above"} if run["start"] else {})
-    for name in (name for name in _SETTINGS if settings[name] not in (None, {})):
+    weights = {language: facts["kd_weight"] for language, facts in run["languages"].items()}
+    settings, names = run["settings"] | {"kd_weight": weights}, _SETTINGS + _OF_DISTILLATION * any(weights.values())
+    for name in (name for name in names if settings[name] not in (None, {})):
         table = settings[name] if isinstance(settings[name], dict) else {"*": settings[name]}
         yield [flag(name), ", ".join(f"{language}={it}".removeprefix("*=") for language, it in table.items())]

@@ -16,6 +16,9 @@ from streamdistill.vocabulary.pieces import CONTINUATION
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import SPECIAL_TOKENS, UnionVocabulary
 
+Cost = tuple[float, ...]  # of a spelling: letters left out, accents lost, pieces
+_WHOLE: Cost = (0, 0, 0)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -41,18 +44,19 @@ class Rows:
         starts = torch.tensor([*accumulate(map(len, spellings), initial=0)][:-1], dtype=torch.long)
         return embedding_bag(ids, self.vectors, starts), embedding_bag(ids, self.biases[:, None], starts)[:, 0]
 
-    def spell(self, token: str) -> list[str]:
+    def spell(self, token: str) -> tuple[Cost, list[str]]:
         """In this model's entries, longest first. A letter that it lacks loses its accents, or else is left out."""
         if token in self.ids:
-            return [token]
+            return _WHOLE, [token]
         text = token.removeprefix(CONTINUATION)
-        prefix, pieces = token.removesuffix(text), []
+        prefix, pieces, left_out, stripped = token.removesuffix(text), [], 0, 0
         while text:
             heads = [*(text[:end] for end in range(len(text), 0, -1)), unicodedata.normalize("NFD", text[0])[0]]
-            if head := next((head for head in heads if prefix + head in self.trained), ""):
-                pieces.append(prefix + head)
+            head = next((head for head in heads if prefix + head in self.trained), "")
+            pieces += [prefix + head] * bool(head)
+            left_out, stripped = left_out + (not head), stripped + (not text.startswith(head))
             text, prefix = text[len(head) or 1 :], CONTINUATION
-        return pieces
+        return (left_out, stripped, len(pieces)), pieces
 
 
 def entry_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
@@ -62,20 +66,20 @@ def entry_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
 
 
 def merged_rows(union: UnionVocabulary, body: Rows, others: Iterable[Rows]) -> tuple[Tensor, Tensor]:
-    """An entry comes from the first model that has it, or is the mean of its fewest subwords in any one model.
+    """An entry comes from the first model that has it, or is the mean of its best spelling in any one model.
 
     The body's own rows thus stay as they are. What no model can spell starts as an average, unlikely entry.
     """
     vectors, biases = body.select(sorted(body.trained))
     vectors, biases = vectors.mean(dim=0).repeat(len(union), 1), biases.min().repeat(len(union))
-    fewest = dict.fromkeys(union.student_ids, math.inf)  # pieces so far, and 0 for an entry that a model has
+    costs: dict[str, Cost] = dict.fromkeys(union.student_ids, (math.inf,))
 
     def fill(rows: Rows) -> None:
         better = {}
-        for token in (token for token, count in fewest.items() if count):
-            pieces = rows.spell(token)
-            if pieces and (count := len(pieces) * (token not in rows.ids)) < fewest[token]:
-                better[token], fewest[token] = pieces, count
+        for token in (token for token, cost in costs.items() if cost != _WHOLE):
+            cost, pieces = rows.spell(token)
+            if pieces and cost < costs[token]:
+                better[token], costs[token] = pieces, cost
         ids = torch.tensor([union.student_ids[token] for token in better], dtype=torch.long)
         found = rows.means([*better.values()])
         vectors[ids], biases[ids] = found if rows is body else _carried_over(*found, rows, body)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -10,6 +11,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
 import streamdistill
 from streamdistill import Settings, UserError
 from streamdistill.data.batches import Batch
+from streamdistill.student.embeddings import Rows, merged_rows
+from streamdistill.vocabulary.union import UnionVocabulary
 from tests.support.dense import DenseRow, DenseTeacher, dense_losses, dense_rows
 from tests.support.many_runs import train, train_on_ranks
 from tests.support.running import CONFIGS, column, job_of, snapshot, validations_of, weights_of
@@ -74,6 +77,7 @@ def test_alone_it_is_plain_pre_training_whose_student_can_teach(world, tmp_path)
     assert set(column(tmp_path / "first", "lambda")) == {0}
     assert column(tmp_path / "first", "loss")[-1] < 0.7 * column(tmp_path / "first", "loss")[0]
     assert AutoTokenizer.from_pretrained(model).tokenize("Żejt ġobon.") == ["Żejt", "ġobon", "."]
+    assert "began with random weights" in (model / "README.md").read_text()
     assert streamdistill.plan(**values).languages["aa"].health is None
     assert streamdistill.plan(**values | {"teachers": f"aa={model}"}).languages["aa"].health.unknown_share == 0
 
@@ -119,6 +123,32 @@ def test_learned_entries_start_from_their_subwords(as_teacher, world, borrowed, 
     for word, pieces in {"kelb": "ke ##lb", "ġobon": "g ##o ##b ##o ##n", "Roma": "Roma"}.items():
         (entry,) = tokenizer.encode(word, add_special_tokens=False)
         torch.testing.assert_close(new[entry], old[[BORROWED.index(it) for it in pieces.split()]].mean(dim=0))
+
+
+def test_a_model_that_spells_all_of_a_word_beats_one_that_spells_it_in_fewer_pieces():
+    def rows(tokens, vectors):
+        return Rows({token: number for number, token in enumerate(tokens)}, {*tokens}, vectors, vectors[:, 0])
+
+    shared, vectors = [f"w{number}" for number in range(30)], torch.eye(33)[:, 30:] + torch.rand(33, 3)
+    body, other = rows([*shared, "##x"], vectors[:31]), rows([*shared, "##x", "ħ", "##u"], vectors)
+    found, _ = merged_rows(UnionVocabulary({}, {"ħux": 0}, {}, {}, np.arange(1)), body, [other])
+    torch.testing.assert_close(found[0], vectors[30:].mean(dim=0))
+
+
+def test_a_second_phase_keeps_the_held_out_text_and_the_source_models(world, borrowed, tmp_path):
+    corpus = f"aa={write_lines(tmp_path / 'aa.txt', make_documents('aa', 9000))}"
+    values = continued(world, borrowed, corpus=corpus, seq_len=5, eval_every=0, steps=1)
+    first = streamdistill.train(**values, extend_vocab="aa=50", out=tmp_path / "first")
+
+    def held_out(**changes):
+        job = job_of(values | changes)
+        rows = job.corpora["aa"].validation().as_student_reads
+        rows.input_ids.ravel()[rows.positions] = rows.labels
+        return job.union.tokenizer(64).decode(rows.input_ids.ravel(), skip_special_tokens=True).replace(" ", "")
+
+    assert held_out(extend_vocab="aa=50") == held_out(init=str(first)) != ""
+    card = (streamdistill.train(**values | {"init": str(first)}, out=tmp_path / "second") / "README.md").read_text()
+    assert f"| earlier: first layers | {borrowed.name} (a local model) |" in card and "--kd-weight" not in card
 
 
 def test_the_count_of_learned_entries_is_the_one_asked_for(world, borrowed):

@@ -11,7 +11,7 @@ import streamdistill
 from streamdistill import UserError
 from streamdistill.evaluation.protocol import Suite, TaskSettings
 from tests.support.running import PROGRAM, finish, start, wait_for
-from tests.support.task_sets import write_task
+from tests.support.task_sets import make_encoder, write_task
 
 TASKS = ["pos", "ner", "classify", "multilabel", "pair", "qa"]
 
@@ -147,3 +147,12 @@ def test_flags_win_over_a_task_and_a_task_over_its_suite(suite):
 def test_refusals(suite, encoder_folder, changes, message):
     with pytest.raises(UserError, match=message):
         streamdistill.evaluate(**{"model": encoder_folder, "task": "pos", "data": suite.parent / "pos"} | changes)
+
+
+def test_a_model_that_changes_during_its_evaluation_is_not_scored(tmp_path):
+    model, progress = make_encoder(tmp_path / "model"), streamdistill.Progress()
+    progress.status = lambda _: (model / "notes.txt").write_text("new")
+    values = {"task": "pos", "data": write_task(tmp_path / "pos", "pos"), "seeds": 1, "epochs": 1, "work_dir": tmp_path}
+    with pytest.raises(streamdistill.RunError, match="changed during the evaluation"):
+        streamdistill.evaluate(model=str(model), progress=progress, **values)
+    assert not list(tmp_path.glob("evaluations/*.json"))
