@@ -6,7 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModel, BertConfig, BertForMaskedLM
 
 from streamdistill.bert import forward
-from streamdistill.bert.dropout import CheapDropout, dropout
+from streamdistill.bert.dropout import CheapDropout, attention, dropout
 from tests.support.world import SHAPES
 
 OURS = "streamdistill.bert.dropout.dropout"
@@ -34,6 +34,13 @@ def test_logits_and_gradients_equal_the_stock_ones(training, padded):
 
     torch.testing.assert_close(ours, stock)
     torch.testing.assert_close(*(torch.autograd.grad(it.sin().sum(), list(model.parameters())) for it in (ours, stock)))
+
+
+def test_attention_in_bf16_follows_the_exact_one():
+    torch.manual_seed(0)
+    parts, visible = torch.randn(3, 2, 4, 9, 16).bfloat16(), (torch.arange(9) < torch.tensor([[9], [3]]))[:, None, None]
+    exact = torch.nn.functional.scaled_dot_product_attention(*parts.double(), visible)
+    torch.testing.assert_close(attention(*parts, visible, 0).double(), exact, rtol=0, atol=0.03)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])

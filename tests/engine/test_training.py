@@ -132,6 +132,15 @@ def test_one_teacher_call_per_language_and_micro_batch(weight, calls, world, mon
     assert (record["kd_loss"] > 0) == (calls > 0)
 
 
+def test_an_update_from_a_loss_that_is_not_finite_is_skipped(world):
+    trainer = trainer_of(world.values())
+    before = [it.detach().clone() for it in trainer.engine.module.parameters()]
+    trainer.engine.module.head.register_forward_hook(lambda _module, _inputs, logprobs: logprobs * torch.nan)
+    with pytest.raises(streamdistill.RunError, match="not finite"):
+        trainer.step(trainer.work(1))
+    assert all(map(torch.equal, trainer.engine.module.parameters(), before))
+
+
 def watch_a_step(values):
     trainer = trainer_of(values)
     trainer.step(trainer.work(1))
