@@ -22,6 +22,7 @@ from streamdistill.errors import UserError
 from streamdistill.files import staged, write_json
 from streamdistill.progress import Progress
 from streamdistill.settings import Settings
+from streamdistill.vocabulary.forms import in_every_form
 from streamdistill.vocabulary.learning import learn_entries
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
@@ -40,7 +41,7 @@ class CorpusText:
         self._identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
 
     def characters(self) -> str:
-        """Each one that the text has."""
+        """Each one that the text has, in whichever Unicode form it was saved."""
 
         def build(folder: Path) -> dict[str, Any]:
             found = np.zeros(sys.maxunicode + 1, dtype=np.bool_)
@@ -50,7 +51,8 @@ class CorpusText:
             np.save(folder / _CHARACTERS, np.flatnonzero(found))
             return {}
 
-        return "".join(map(chr, np.load(self._stored("characters", [], build) / _CHARACTERS).tolist()))
+        found = np.load(self._stored("characters", [], build) / _CHARACTERS)
+        return in_every_form("".join(map(chr, found.tolist())))
 
     def entries(self, count: int, rules: dict[str, bool], beside: TeacherVocabulary | None = None) -> list[str]:
         """Learned from the text, as a tokenizer of these `rules` reads it."""

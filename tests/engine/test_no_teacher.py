@@ -105,7 +105,7 @@ def test_continued_pre_training_starts_as_the_model_and_adds_only_characters(wor
     (old, before), (new, after) = (
         (AutoTokenizer.from_pretrained(it), AutoModelForMaskedLM.from_pretrained(it)) for it in (borrowed, student)
     )
-    assert {it.removeprefix("##") for it in new.get_vocab().keys() - old.get_vocab().keys()} <= {*"ġħżŻ7"}
+    assert {len(it.removeprefix("##")) for it in new.get_vocab().keys() - old.get_vocab().keys()} == {1}
     logits = [model(**it("kelb [MASK].", return_tensors="pt")).logits for it, model in ((old, before), (new, after))]
     torch.testing.assert_close(logits[1][..., new.convert_tokens_to_ids(BORROWED)], logits[0])
     text = world.corpus("aa").read_text(encoding="utf-8")
@@ -149,6 +149,16 @@ def test_a_second_phase_keeps_the_held_out_text_and_the_source_models(world, bor
     assert held_out(extend_vocab="aa=50") == held_out(init=str(first)) != ""
     card = (streamdistill.train(**values | {"init": str(first)}, out=tmp_path / "second") / "README.md").read_text()
     assert f"| earlier: first layers | {borrowed.name} (a local model) |" in card and "--kd-weight" not in card
+
+
+@pytest.mark.parametrize("vocabulary", ["union", "used"])
+def test_no_character_of_the_corpus_is_unknown_in_the_form_it_was_saved_in(vocabulary, world, borrowed, tmp_path):
+    text = "depoz\u0307itati 5\u2126 \u0958\u0932\u092e ġobon"  # a separate dot, the ohm sign, a letter that NFC splits
+    corpus = f"aa={write_lines(tmp_path / 'aa.txt', [text, *make_documents('aa', 20)])}"
+    student = streamdistill.train(
+        **continued(world, borrowed, corpus=corpus, vocabulary=vocabulary), out=tmp_path / "run"
+    )
+    assert "".join(AutoTokenizer.from_pretrained(student).tokenize(text)).replace("##", "") == text.replace(" ", "")
 
 
 def test_the_count_of_learned_entries_is_the_one_asked_for(world, borrowed):
