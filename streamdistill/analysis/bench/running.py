@@ -20,9 +20,10 @@ from streamdistill.settings import Settings
 
 
 def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Prices, progress: Progress) -> Bench:
-    _check(settings.for_cache(), given_sequences, prices)
+    settings = settings.for_cache()
+    _check(settings, given_sequences, prices)
     devices, device = launch.rank_count(settings.devices), hardware.local_device()
-    settings, file = resolve(settings.for_cache(), devices)
+    settings, file = resolve(settings, devices)
     prepared = prepare(settings, progress)
     job = open_job(settings, prepared)
     layout = lay_out(job, file, devices, devices, device)
