@@ -2,7 +2,8 @@
 
 - kd is the cross-entropy to the teacher's top-k targets, per masked token.
 - mlm is the cross-entropy to the true token, per masked token.
-- hidden is the squared distance from the teacher's standardised hidden states, per token.
+- hidden is the squared distance from the teacher's standardised hidden states, per token. A student that starts as
+  that teacher is compared at the decoder's input instead, per masked token.
 
 Micro-batches give sums, which are divided by the token counts of the global batch. So the gradient is the same however
 that batch is split over ranks and micro-batches.
@@ -60,6 +61,7 @@ def compute(
     targets: Targets,
     hidden_stats: Mapping[str, HiddenStats],
     languages: Sequence[str],
+    mask_rate: float,
     compiler: Compiler = EAGER,
 ) -> Tensor:
     """Return the micro-batch's summed losses: [languages, terms]."""
@@ -71,6 +73,13 @@ def compute(
             hidden_sums[language] = compiler(_hidden_sum)(projected, states, alignment, hidden_stats[language])
         else:
             hidden_sums[language] = projected.float().sum()  # of no rows, but every rank must give every gradient
+    for language in (language for language in hidden_stats if language not in output.projected):
+        if language in targets.features:
+            is_taught = (micro.language_index == languages.index(language)) & (micro.teacher_index >= 0)
+            inputs = output.features, targets.features[language], is_taught, hidden_stats[language].std
+            hidden_sums[language] = compiler(_feature_sum)(*inputs) / mask_rate  # the term is divided by all tokens
+        else:
+            hidden_sums[language] = output.features[:0].float().sum()  # ZeRO 3 needs the same outputs used everywhere
     return torch.cat([masked_sums, torch.stack([*hidden_sums.values()])[:, None]], dim=1)
 
 
@@ -134,3 +143,7 @@ def _hidden_sum(projected: Tensor, teacher_states: Tensor, token_alignment: Tens
     """Sum over the aligned tokens. Predicting the teacher's mean state costs about 1 for each."""
     errors = projected - hidden_targets(teacher_states, token_alignment, stats)
     return (errors.square().mean(dim=-1) * (token_alignment >= 0)).sum()
+
+
+def _feature_sum(features: Tensor, teacher_features: Tensor, is_taught: Tensor, std: Tensor) -> Tensor:
+    return (((features.float() - teacher_features) / std).square().mean(dim=-1) * is_taught).sum()

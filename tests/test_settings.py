@@ -7,14 +7,13 @@ def test_the_recipe_is_the_thesis():
     settings = Settings(teachers="mt,it", recipe="thesis")
     assert settings.teachers == {"mt": "MLRS/BERTu", "it": "dbmdz/bert-base-italian-cased"}
     assert (settings.student, settings.batch_size, settings.steps, settings.seq_len) == ("base", 128, 250_000, 512)
-    assert (settings.lr, settings.weight_decay, settings.warmup_steps) == (1e-4, 0.01, 2500)
+    assert (settings.kd_weight, settings.weight_decay, settings.warmup_steps) == ("anneal", 0.01, 2500)
     assert (settings.alpha, settings.top_k, settings.mask_rate, settings.mask_passes) == (0.7, 8, 0.15, 1)
     assert (settings.init, settings.tokenization, settings.targets) == ("random", "teacher", "topk")
     assert settings.hidden_weight == 0
 
 
-def test_the_default_rate_follows_the_size_and_a_short_run_warms_up_for_longer():
-    assert [Settings(teachers="mt", student=size).lr for size in ("base", "mini")] == [1e-4, 1e-3]
+def test_a_short_run_warms_up_for_longer():
     assert [Settings(teachers="mt", steps=steps).warmup_steps for steps in (250_000, 5000, 200)] == [2500, 100, 20]
 
 

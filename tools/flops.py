@@ -33,7 +33,7 @@ def step_flops(spec: RunSpec, batches: Mapping[str, Batch]) -> int:
         if language in spec.live_distilled:
             teacher = from_pretrained(AutoConfig, spec.teachers[language].source, "config")
             projection = 2 * int(batch.student.lengths.sum()) * spec.student.hidden_size * teacher.hidden_size
-            total += forward_flops(teacher, batch.teacher) + 3 * projection * (language in spec.matched)
+            total += forward_flops(teacher, batch.teacher) + 3 * projection * (language in spec.projected)
     return total
 
 

@@ -64,7 +64,8 @@ def main(
     base = Settings(
         teachers={"xx": teacher}, student=student, seq_len=64, batch_size=16, lr=1e-3, warmup=0.1, devices=1
     )
-    base = Settings(**base.given(), init="random", tokenization="teacher", hidden_weight=0)
+    published = {"init": "random", "tokenization": "teacher", "targets": "topk", "kd_weight": "anneal"}
+    base = Settings(**base.given(), **published, hidden_weight=0, dropout=0.1)
     results: dict[str, list[tuple[float, float]]] = {"fresh": [], "static": []}
     with terminal_progress() as progress:
         train, test = (

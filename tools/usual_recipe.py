@@ -29,8 +29,8 @@ class UsualRecipe:
             for language, teacher in spec.live.items()
         }
         self._lookups = {language: torch.tensor(ids, device=device) for language, ids in spec.union.lookups.items()}
-        self._student = BertForMaskedLM(spec.student).to(device).train()
-        self._optimizer = torch.optim.AdamW(self._student.parameters(), lr=spec.settings.lr, fused=True)
+        self._student = BertForMaskedLM(spec.training_config).to(device).train()
+        self._optimizer = torch.optim.AdamW(self._student.parameters(), lr=spec.method.lr, fused=True)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == "fp16")
         self._stored: dict[int, list[tuple[Tensor, Tensor]]] = {}
         self._loss = torch.zeros(())

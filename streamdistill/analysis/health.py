@@ -7,7 +7,7 @@ import numpy as np
 from streamdistill.data.batch import Batch, Rows
 from streamdistill.data.corpus import CorpusFacts, RowSource, sample_rows
 from streamdistill.teachers.live import Scorer
-from streamdistill.teachers.scores import teacher_accuracy, with_aliases
+from streamdistill.teachers.scores import find_aliases, teacher_accuracy
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 
 _SAMPLE_TOKENS = 16_384
@@ -39,7 +39,8 @@ def measure_health(
     """Judge a teacher by a batch, which holds its stored predictions if there is no `scorer`."""
     scored = scorer.score(batch.teacher) if scorer else batch.teacher
     accuracy = teacher_accuracy(scored, vocabulary)
-    if scorer and (rewritten := with_aliases(scored, vocabulary)) is not None:
+    if scorer and (aliases := find_aliases(scored, vocabulary)) is not None:
+        rewritten = replace(scored, input_ids=aliases[scored.input_ids])
         rescored = replace(scorer.score(rewritten), input_ids=scored.input_ids)
         accuracy = max(accuracy, teacher_accuracy(rescored, vocabulary))
     assert scored.topk_ids is not None

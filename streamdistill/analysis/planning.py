@@ -6,7 +6,6 @@ from streamdistill.analysis.health import Health, measure_health, sample
 from streamdistill.config.settings import Settings
 from streamdistill.distributed import hardware, launch
 from streamdistill.engine.spec import plan_spec
-from streamdistill.runs import checkpoints
 from streamdistill.teachers.live import Scorer
 from streamdistill.utils.files import folder_bytes
 from streamdistill.utils.progress import Progress
@@ -31,6 +30,8 @@ class LanguagePlan:
     natural_share: float
     share: float
     passes: float
+    loss_weight: float
+    kd_weight: str | float
     teacher_seq_len: int  # of the rows that its teacher reads
     health: Health | None  # of its teacher, if it has one
 
@@ -46,6 +47,9 @@ class Plan:
     seq_len: int
     alpha: float
     top_k: int
+    lr: float
+    dropout: float
+    init_decay: float
     tokenization: str
     matched: list[str]  # the languages whose teachers' hidden states the student learns
     device: str
@@ -87,6 +91,8 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
                 natural_share=len(corpus) / all_rows,
                 share=spec.sampler.shares[language],
                 passes=drawn[language] / len(corpus),
+                loss_weight=spec.method.languages[language].loss_weight,
+                kd_weight=spec.method.languages[language].kd_weight,
                 teacher_seq_len=batch.teacher.length,
                 health=measure_health(batch, scorer, settings.top_k, corpus.facts, teacher.vocabulary)
                 if teacher.exists
@@ -101,7 +107,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
     tokenizer = _TOKENIZER_BYTES * len(spec.union)
     disk = {
         "tokens": sum(map(folder_bytes, spec.stores)),
-        "checkpoints": held * (checkpoints.size(spec.student_parameters) + tokenizer),
+        "checkpoints": held * (spec.checkpoint_bytes + tokenizer),
         "model": (3 if settings.keep_best else 1) * (4 * spec.student_parameters + tokenizer),
         "logs": _LOG_BYTES * (settings.steps // settings.log_every + 1),
     }
@@ -115,6 +121,9 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         seq_len=settings.seq_len,
         alpha=settings.alpha,
         top_k=settings.top_k,
+        lr=spec.method.lr,
+        dropout=spec.training_config.hidden_dropout_prob,
+        init_decay=spec.method.init_decay,
         tokenization=settings.tokenization,
         matched=spec.matched,
         device=hardware.describe(device),

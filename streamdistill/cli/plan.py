@@ -11,7 +11,7 @@ from streamdistill import api
 from streamdistill.cli.options import JsonFile, with_settings
 from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
-from streamdistill.config.settings import Settings
+from streamdistill.config.settings import Settings, kd_weight_text
 from streamdistill.outputs import kinds
 from streamdistill.outputs.kinds import Output
 from streamdistill.utils.units import size
@@ -65,7 +65,19 @@ def _tables(plan: "Plan") -> Iterator[Table]:
                 "teacher's row": f"{language.teacher_seq_len:,} tokens" if language.health else "",
                 "share of text": f"{language.natural_share:.1%}",
                 f"share at α = {plan.alpha:g}": f"{language.share:.1%}",
-                "passes": f"{language.passes:,.2f}",
+            }
+            for name, language in languages
+        ),
+    )
+    yield table(
+        f"Loss: learning rate {plan.lr:g}, dropout {plan.dropout:g}, decay to the initial weights {plan.init_decay:g}",
+        (
+            {
+                "language": name,
+                "passes over its text": f"{language.passes:,.2f}",
+                "loss weight": f"{language.loss_weight:.2f}",
+                "share of the loss": f"{language.share * language.loss_weight:.1%}",
+                "teacher's weight λ": kd_weight_text(language.kd_weight),
             }
             for name, language in languages
         ),

@@ -21,24 +21,43 @@ RECIPES: dict[str, dict[str, Any]] = {
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
 WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
 READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
-_ALSO_FOR_ALL = ("kd_weight", *READING_OPTIONS)
-BY_LANGUAGE = ("corpus", "share", "extend_vocab", *_ALSO_FOR_ALL)
+_ALSO_FOR_ALL = ("kd_weight", "loss_weight", *READING_OPTIONS)
+BY_LANGUAGE = ("corpus", "validation", "share", "extend_vocab", *_ALSO_FOR_ALL)
 NO_TEACHER = "none"
-# Of run folders, caches and token stores. Under 1, text is read, tokenized and held out as in the first release.
+BERT_MASK_RATE = 0.15
+# Of run folders, caches and token stores. Under 1, the text and the defaults are as in the first release.
 FORMAT_VERSION = 2
 _EVERY_LANGUAGE = "*"
+_VALIDATION_BYTES = 2_000_000  # of a larger --validation source, a sample is taken
 
 Precision = Literal["bf16", "fp16", "fp32"]
-KdWeight = Literal["anneal"] | float
+KdWeight = Literal["auto", "anneal"] | float
 
 
 def _default_tokenization(earlier: dict[str, Any]) -> str:
     return "teacher" if earlier.get("cache") else "student"
 
 
-def _default_lr(earlier: dict[str, Any]) -> float:
-    by_size = {} if earlier.get("recipe") else {"small": 4e-4, "mini": 1e-3, "tiny": 1e-3}
-    return by_size.get(earlier.get("student", ""), 1e-4)
+def _is_plain(earlier: Mapping[str, Any]) -> bool:
+    return bool(earlier.get("recipe")) or earlier.get("format_version") == 1
+
+
+def _default_mask_rate(earlier: dict[str, Any]) -> float:
+    return BERT_MASK_RATE if _is_plain(earlier) or earlier.get("tokenization") == "teacher" else 0.3
+
+
+def _default_targets(earlier: dict[str, Any]) -> str:
+    return "topk" if _is_plain(earlier) else "tail"
+
+
+def _default_kd_weight(earlier: Mapping[str, Any]) -> KdWeight:
+    return "anneal" if _is_plain(earlier) else "auto"
+
+
+def _default_hidden_weight(earlier: dict[str, Any]) -> float:
+    if _is_plain(earlier):
+        return 30.0
+    return 10.0 if earlier.get("init") in ("teachers", "random") else 0.0
 
 
 def _default_warmup(earlier: dict[str, Any]) -> float:
@@ -57,6 +76,9 @@ class Settings(Checked):
     corpus: dict[str, tuple[str, ...]] = option(
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
     )
+    validation: dict[str, tuple[str, ...]] = option(
+        {}, "LANG=SOURCE", "Validate on this text, read as the corpus is. Repeats.", "1% of the corpus"
+    )
     cache: Path | None = option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
     text_field: dict[str, str] = option(
         {_EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text, or its number from 1."
@@ -71,9 +93,10 @@ class Settings(Checked):
     seq_len: int = option(512, "N", "Tokens in a row.", ge=3)
     alpha: float = option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
     share: dict[str, float] = option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
-    mask_rate: float = option(0.15, "X", "Share of a row's ordinary tokens to mask.", gt=0, le=1)
-    mask_passes: int | None = option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
     seed: int = option(0, "N", "Seeds the weights, the order of rows, the masks and dropout.", ge=0, lt=2**63)
+    format_version: int = option(
+        FORMAT_VERSION, "N", "A stopped run keeps its own, and so its tokenizer and defaults.", ge=1, le=FORMAT_VERSION
+    )
 
     recipe: Literal["thesis"] | None = option(None, "thesis", "The published method. A flag beside it wins.")
     student: str = option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
@@ -90,17 +113,51 @@ class Settings(Checked):
     extend_vocab: dict[str, Annotated[int, Field(ge=1, le=1_000_000)]] = option(
         {}, "LANG=N", "Learn N new tokens from a language's corpus. Repeats.", "up to 30,000 if it has no vocabulary"
     )
+    mask_rate: float = option(
+        _default_mask_rate,
+        "X",
+        "Share of a row's ordinary tokens to mask.",
+        "0.3; 0.15 of teachers' tokens",
+        gt=0,
+        le=1,
+    )
+    mask_passes: int | None = option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
     targets: Literal["topk", "tail"] = option(
-        "topk", "topk|tail", "A softmax over the top k, or their true probabilities with the rest as one class."
+        _default_targets,
+        "topk|tail",
+        "A softmax over the top k, or their true probabilities with the rest as one class.",
+        "tail",
     )
     top_k: int = option(8, "N", "Teacher predictions kept for each masked token.", ge=1)
     kd_weight: KdWeight | dict[str, KdWeight] = option(
-        "anneal", "[LANG=]anneal|X", "Weight λ of the distillation loss: falling from 1 to 0, or a constant. Repeats."
+        _default_kd_weight,
+        "[LANG=]auto|anneal|X",
+        "Weight λ of the distillation loss: by how often a corpus is read, from 1 to 0, or a constant. Repeats.",
+        "auto",
     )
-    hidden_weight: float = option(30.0, "X", "Weight, times λ, of matching the live teachers' hidden states.", ge=0)
+    loss_weight: dict[str, Annotated[float, Field(gt=0)]] = option(
+        {}, "[LANG=]X", "How much a language's tokens count in the loss. Repeats.", "1; more if rare and distilled"
+    )
+    hidden_weight: float = option(
+        _default_hidden_weight,
+        "X",
+        "Weight, times λ, of matching the live teachers' hidden states.",
+        "10; with --init MODEL, 0",
+        ge=0,
+    )
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
     batch_size: int = option(128, "N", "Rows in a step, over all devices.", ge=1)
-    lr: float = option(_default_lr, "X", "Peak learning rate of AdamW.", "1e-4; small 4e-4; mini and tiny 1e-3", ge=0)
+    lr: float | None = option(None, "X", "Peak learning rate of AdamW.", "by the student's size and start", ge=0)
+    embedding_lr: float | None = option(
+        None,
+        "X",
+        "That of token embeddings, biases and norms.",
+        "10 × --lr, up to 3e-3; from random weights, --lr",
+        ge=0,
+    )
+    embedding_eps: float | None = option(
+        None, "X", "AdamW's epsilon for token embeddings; it slows rare ones.", "3e-4; from random weights, 1e-8", gt=0
+    )
     warmup: float = option(
         _default_warmup,
         "X",
@@ -110,8 +167,17 @@ class Settings(Checked):
     )
     lr_decay: Literal["linear", "none"] = option("linear", "linear|none", "How the rate falls after the warm-up.")
     weight_decay: float = option(0.01, "X", "Weight decay; none on biases and norms.", ge=0)
+    init_decay: float | None = option(
+        None,
+        "X",
+        "Decay to the initial weights: X / steps of the way a step.",
+        "12 for a teacher with little text",
+        ge=0,
+    )
     clip_norm: float = option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
-    dropout: float = option(0.1, "X", "The student's hidden and attention dropout.", ge=0, lt=1)
+    dropout: float | None = option(
+        None, "X", "The student's hidden and attention dropout.", "0; 0.1 where it could memorise text", ge=0, lt=1
+    )
 
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
     micro_batch_size: int | None = option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
@@ -134,9 +200,6 @@ class Settings(Checked):
     keep_best: str | None = option(None, "LANG", "Also export the step with this language's lowest validation loss.")
     time_limit: float | None = option(None, "TIME", "Save and stop within this time: 90m, 11h30m, 1-12:00:00.", gt=0)
     track: Literal["wandb"] | None = option(None, "wandb", "Also log to Weights & Biases.")
-    format_version: int = option(
-        FORMAT_VERSION, "N", "A stopped run keeps its own, and so its tokenizer.", ge=1, le=FORMAT_VERSION
-    )
 
     def __init__(self, **values: Any) -> None:
         if values.get("cache") and values.get("teachers") is None:
@@ -160,7 +223,12 @@ class Settings(Checked):
         """Return the settings for writing a cache, which is always in its teachers' tokens."""
         for language in (language for language, model in self.teachers.items() if model == NO_TEACHER):
             raise UserError(f"'{language}' has no teacher, so it has no predictions to cache; name it only in `train`")
-        return type(self)(**self.given() | {"tokenization": "teacher", "vocabulary": "union", "extend_vocab": {}})
+        fixed = {"tokenization": "teacher", "vocabulary": "union", "extend_vocab": {}, "validation": {}}
+        return type(self)(**self.given() | fixed)
+
+    def for_validation(self) -> Self:
+        """Return settings under which the `--validation` sources are read as corpora."""
+        return self.model_copy(update={"corpus": self.validation, "max_text": {_EVERY_LANGUAGE: _VALIDATION_BYTES}})
 
     @property
     def has_teachers(self) -> bool:
@@ -170,8 +238,16 @@ class Settings(Checked):
     def kd_weight_of(self, language: str) -> KdWeight:
         if self.teachers[language] == NO_TEACHER:
             return 0.0
-        table = {_EVERY_LANGUAGE: type(self).model_fields["kd_weight"].default} | self._table("kd_weight")
+        table = {_EVERY_LANGUAGE: _default_kd_weight(vars(self))} | self._table("kd_weight")
         return table.get(language, table[_EVERY_LANGUAGE])
+
+    def loss_weight_of(self, language: str) -> float | None:
+        return self.loss_weight.get(language, self.loss_weight.get(_EVERY_LANGUAGE))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no default adapts to the text or the initial weights, as under a recipe or format version 1."""
+        return _is_plain(vars(self))
 
     @property
     def distilled(self) -> list[str]:
@@ -242,12 +318,12 @@ class Settings(Checked):
             )
         return teachers
 
-    @field_validator("corpus", mode="before")
+    @field_validator("corpus", "validation", mode="before")
     @classmethod
-    def _group_sources(cls, value: Any) -> dict[str, list[str]]:
-        return _by_language("corpus", value)
+    def _group_sources(cls, value: Any, info: ValidationInfo) -> dict[str, list[str]]:
+        return _by_language(str(info.field_name), value)
 
-    @field_validator("share", "extend_vocab", *READING_OPTIONS, mode="before")
+    @field_validator("share", "extend_vocab", "loss_weight", *READING_OPTIONS, mode="before")
     @classmethod
     def _last_value(cls, value: Any, info: ValidationInfo) -> dict[str, str]:
         return {language: values[-1] for language, values in _by_language(str(info.field_name), value).items()}
@@ -335,13 +411,17 @@ def resolve_work_dir(given: Path | None) -> Path:
     return Path(given or os.environ.get(WORK_DIR_VARIABLE) or cache / "streamdistill").expanduser()
 
 
+def kd_weight_text(weight: str | float) -> str:
+    return "1 to 0" if weight == "anneal" else f"{weight:.3g}"
+
+
 def _kd_weight(value: str) -> KdWeight:
     with suppress(ValueError):
-        if value == "anneal":
-            return "anneal"
+        if value in ("auto", "anneal"):
+            return "auto" if value == "auto" else "anneal"
         if 0 <= float(value) <= 1:
             return float(value)
-    raise ValueError(f"expected 'anneal' or a number from 0 to 1, got {value!r}")
+    raise ValueError(f"expected 'auto', 'anneal' or a number from 0 to 1, got {value!r}")
 
 
 def _teacher_entries(value: Any) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdistill.config.settings import NO_TEACHER, Settings
+from streamdistill.config.settings import BERT_MASK_RATE, NO_TEACHER, Settings
 from streamdistill.data import holdout_v1
 from streamdistill.data.batch import Batch, Rows
 from streamdistill.data.holdout import MAX_ROWS, held_out_spans, remaining_spans
@@ -54,8 +54,12 @@ class Corpus:
         settings: Settings,
         holdout_seq_len: int | None = None,
         teacher_max_length: int | None = None,
+        validation: TokenStore | None = None,
     ) -> None:
-        """`holdout_seq_len` is the first phase's row length, by which format version 1 holds out text."""
+        """`holdout_seq_len` is the first phase's row length, by which format version 1 holds out text.
+
+        `validation` is scored in place of the held-out text, and leaves the training rows as they are.
+        """
         self._language, self._settings, vocabulary = language, settings, union.teachers[language]
         if settings.format_version > 1:
             held_out, excluded = held_out_spans(store)
@@ -64,11 +68,13 @@ class Corpus:
             held_out = holdout_v1.held_out_spans(store, (holdout_seq_len or settings.seq_len) - 2, has_no_teacher)
             excluded = holdout_v1.excluded_spans(store, held_out)
         in_student_tokens = settings.tokenization == "student"
+        training = store, remaining_spans(excluded, len(store.tokens))
+        scored = (validation, np.array([[0, len(validation.tokens)]])) if validation else (store, held_out)
         self._training, self._validation = (
-            StudentTokenizedRows(language, store, spans, union, settings, teacher_max_length)
+            StudentTokenizedRows(language, tokens, spans, union, settings.seq_len, teacher_max_length)
             if in_student_tokens
-            else TeacherTokenizedRows(language, store, spans, union, settings)
-            for spans in (remaining_spans(excluded, len(store.tokens)), held_out)
+            else TeacherTokenizedRows(language, tokens, spans, union, settings.seq_len)
+            for tokens, spans in (training, scored)
         )
         if not len(self):
             raise UserError(f"corpus for '{language}': --max-text leaves no text to train on; raise it")
@@ -91,13 +97,16 @@ class Corpus:
         """Return these training rows, each with the mask of its pass over the corpus."""
         if self._settings.mask_passes:
             passes = passes % self._settings.mask_passes
-        return self._training.masked(rows, mask_keys(self._settings.seed, self._language, rows, passes))
+        keys = mask_keys(self._settings.seed, self._language, rows, passes)
+        return self._training.masked(rows, keys, self._settings.mask_rate)
 
     def validation(self) -> Batch:
-        """Return held-out rows from all over the corpus. Their masks ignore the seed, so that runs can be compared."""
-        count = min(len(self._validation), MAX_ROWS) if self._settings.format_version > 1 else len(self._validation)
+        """Return held-out rows from all over the corpus. Their masks ignore the seed and the rate, so runs compare."""
+        count, rate = min(len(self._validation), MAX_ROWS), BERT_MASK_RATE
+        if self._settings.format_version == 1:
+            count, rate = len(self._validation), self._settings.mask_rate
         rows = np.arange(count) * len(self._validation) // max(count, 1)
-        return self._validation.masked(rows, mask_keys("validation", self._language, rows, np.zeros_like(rows)))
+        return self._validation.masked(rows, mask_keys("validation", self._language, rows, np.zeros_like(rows)), rate)
 
 
 def sample_rows(corpus: RowSource, count: int) -> Batch:

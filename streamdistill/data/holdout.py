@@ -55,7 +55,7 @@ class Candidates:
         held, too_long = [], []
         for digest, passage in sorted(self._passages.items()):
             if (total := passage.bytes * self._copies[digest]) <= room:
-                held.append(HeldPassage(digest, _paragraphs(passage.text), ""))
+                held.append(HeldPassage(digest, paragraphs(passage.text), ""))
                 room -= total
             else:
                 too_long.append(passage)
@@ -63,7 +63,7 @@ class Candidates:
             passage = min(too_long, key=lambda passage: self._copies[passage.hash])
             if (size := room / self._copies[passage.hash]) >= _MIN_BYTES:
                 end = cut_between_words(passage.text, 0, int(len(passage.text) * size / passage.bytes))
-                held.append(HeldPassage(passage.hash, _paragraphs(passage.text[:end]), passage.text[end:]))
+                held.append(HeldPassage(passage.hash, paragraphs(passage.text[:end]), passage.text[end:]))
         return held
 
     def _keep_lowest(self) -> None:
@@ -121,5 +121,5 @@ def remaining_spans(excluded: NDArray[np.int64], total: int) -> NDArray[np.int64
     return spans[spans[:, 0] < spans[:, 1]]
 
 
-def _paragraphs(text: str) -> list[str]:
+def paragraphs(text: str) -> list[str]:
     return [line for line in text.split("\n") if line.strip()]

@@ -91,6 +91,10 @@ def mask_segments(
     same_token = lookup[teacher_labels] == student_rows.labels
     same_at_word_start = union.word_start_lookups[language][teacher_labels] == student_rows.labels
     is_taught = student.is_segment_start.take(student_positions) & same_segment & (same_token | same_at_word_start)
+    if union.rules.version > 1:
+        # A row starts and ends anywhere, but a teacher expects a sentence to: it predicts a capital or a full stop.
+        row, column = np.divmod(np.append(teacher_positions, 0)[teacher_index], teacher.ids.shape[1])
+        is_taught &= (column > 1) & (column < teacher.lengths[row] - 2)
 
     # The student's first token of each segment is aligned with the teacher's first that is not blank.
     candidates = np.flatnonzero(is_text & (teacher.segments >= 0))

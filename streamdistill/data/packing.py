@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdistill.config.settings import Settings
 from streamdistill.data.batch import Batch
 from streamdistill.data.masking import SegmentedRows, mask_segments, mask_tokens
 from streamdistill.data.store import SegmentIndex, TokenStore
@@ -66,20 +65,16 @@ class TeacherTokenizedRows:
     """Rows in the teacher's tokens, which the student reads too."""
 
     def __init__(
-        self, language: str, store: TokenStore, spans: NDArray[np.int64], union: UnionVocabulary, settings: Settings
+        self, language: str, store: TokenStore, spans: NDArray[np.int64], union: UnionVocabulary, seq_len: int
     ) -> None:
-        self._vocabulary, self._lookup, self._rate = (
-            union.teachers[language],
-            union.lookups[language],
-            settings.mask_rate,
-        )
-        self._rows = PackedRows(store.tokens, spans, self._vocabulary.special, settings.seq_len)
+        self._vocabulary, self._lookup = union.teachers[language], union.lookups[language]
+        self._rows = PackedRows(store.tokens, spans, self._vocabulary.special, seq_len)
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def masked(self, rows: NDArray[np.int64], keys: NDArray[np.uint64]) -> Batch:
-        teacher = mask_tokens(*self._rows.read(rows), keys, self._vocabulary, self._rate)
+    def masked(self, rows: NDArray[np.int64], keys: NDArray[np.uint64], rate: float) -> Batch:
+        teacher = mask_tokens(*self._rows.read(rows), keys, self._vocabulary, rate)
         return Batch.in_teacher_tokens(teacher, self._lookup)
 
 
@@ -92,10 +87,10 @@ class StudentTokenizedRows:
         store: TokenStore,
         spans: NDArray[np.int64],
         union: UnionVocabulary,
-        settings: Settings,
+        seq_len: int,
         teacher_max_length: int | None,
     ) -> None:
-        self._language, self._union, self._rate = language, union, settings.mask_rate
+        self._language, self._union = language, union
         self._student_segments, self._teacher_segments = store.student_segments, store.teacher_segments
         segments = self._teacher_segments.before(spans)
         segments = segments[segments[:, 0] < segments[:, 1]]
@@ -103,21 +98,21 @@ class StudentTokenizedRows:
             self._student_segments.place_of(segments),
             self._teacher_segments.place_of(segments),
         )
-        self._student = PackedRows(store.student_tokens, student_spans, STUDENT_SPECIAL, settings.seq_len)
-        teacher_seq_len = _teacher_seq_len(store, settings.seq_len, teacher_max_length)
+        self._student = PackedRows(store.student_tokens, student_spans, STUDENT_SPECIAL, seq_len)
+        teacher_seq_len = _teacher_seq_len(store, seq_len, teacher_max_length)
         self._teacher = PackedRows(store.tokens, teacher_spans, union.teachers[language].special, teacher_seq_len)
 
     def __len__(self) -> int:
         return len(self._student)
 
-    def masked(self, rows: NDArray[np.int64], keys: NDArray[np.uint64]) -> Batch:
+    def masked(self, rows: NDArray[np.int64], keys: NDArray[np.uint64], rate: float) -> Batch:
         starts = rows * (self._student.seq_len - 2)
         first_segments = self._student_segments.before(self._student.store_offsets(starts) + 1) - 1
         teacher_starts = self._teacher.stream_offsets(self._teacher_segments.place_of(first_segments))
         student = _read_segmented(self._student, self._student_segments, starts)
         student = student._replace(ids=self._union.renumbered.take(student.ids))
         teacher = _read_segmented(self._teacher, self._teacher_segments, teacher_starts)
-        return mask_segments(student, teacher, keys, self._union, self._language, self._rate)
+        return mask_segments(student, teacher, keys, self._union, self._language, rate)
 
 
 def _read_segmented(rows: PackedRows, index: SegmentIndex, starts: NDArray[np.int64]) -> SegmentedRows:

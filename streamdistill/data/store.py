@@ -85,6 +85,7 @@ class TokenStore:
     text_bytes: int  # of the whole corpus, of which a cap keeps a sample
     text_passages: int
     student_dtype: str | None = None
+    repeated_share: float = 0.0  # of a validation text's paragraphs: those that the corpus has, which are left out
 
     @classmethod
     def open(cls, folder: Path) -> Self:

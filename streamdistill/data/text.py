@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,9 @@ from pydantic import TypeAdapter
 
 from streamdistill.config.settings import Settings
 from streamdistill.data import holdout_v1, store
-from streamdistill.data.holdout import Holdout
+from streamdistill.data.holdout import Holdout, paragraphs
 from streamdistill.data.passages import Passage, Sample, passage_batches
+from streamdistill.data.repeats import RepeatFinder
 from streamdistill.data.survey import CharacterSet, Survey, survey
 from streamdistill.data.tokenizing import write_tokens
 from streamdistill.readers.common import Reading
@@ -102,6 +105,28 @@ class CorpusText:
             )
 
         identity = [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None]
+        return store.TokenStore.open(self._stored("tokens", identity, build))
+
+    def unseen_tokens(
+        self, corpus: "CorpusText", vocabulary: TeacherVocabulary, union: UnionVocabulary | None
+    ) -> store.TokenStore:
+        """Return the token store of this text without the paragraphs that `corpus` repeats, for validation."""
+
+        def build(folder: Path) -> dict[str, Any]:
+            with self._sampled("reading the validation text of") as batches:
+                documents = [paragraphs(passage.text) for batch in batches for passage in batch if not passage.spare]
+            repeats = RepeatFinder(lines := [*chain(*documents)])
+            with corpus._reading("comparing the validation text with") as batches:
+                for batch in batches:
+                    repeats.see([passage.text for passage in batch])
+            unseen = {*repeats.unrepeated()}
+            passages = [Passage.of("\n".join(filter(unseen.__contains__, document))) for document in documents]
+            summary = write_tokens(folder, iter([passages]), vocabulary, union, self._version)
+            if not summary["tokens"]:
+                raise UserError(f"{', '.join(self.sources)} holds no text that the corpus lacks; name other text")
+            return summary | {"repeated_share": 1 - fmean(line in unseen for line in lines)}
+
+        identity = [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None, corpus._identity]
         return store.TokenStore.open(self._stored("tokens", identity, build))
 
     def _stored_json(self, kind: str, identity: list[Any], compute: Callable[[], Any]) -> Any:

@@ -20,6 +20,7 @@ def demo_settings(out: Path | None) -> Settings:
         batch_size=32,
         steps=150,
         lr=3e-3,
+        kd_weight="anneal",  # it is meant to learn these sentences by heart
         dropout=0,
         mask_rate=0.25,
         eval_every=0,

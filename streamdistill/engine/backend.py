@@ -14,9 +14,10 @@ from torch import Tensor
 
 from streamdistill.data.batch import Rows
 from streamdistill.engine.gradients import GradientReducer
-from streamdistill.engine.optimizer import adamw, clip_in_update
+from streamdistill.engine.optimizer import INITIAL, adamw, clip_in_update, decay_to_initial, parameter_groups
 from streamdistill.engine.parallel import deepspeed_config
 from streamdistill.engine.spec import RunSpec
+from streamdistill.models.backbone import BIAS, WORDS
 from streamdistill.runs.checkpoints import TrainState
 from streamdistill.student.model import Student, StudentOutput
 from streamdistill.utils.errors import UserError
@@ -47,10 +48,14 @@ class Backend:
     def __init__(self, spec: RunSpec, student: Student, state: TrainState) -> None:
         settings, parallel = spec.settings, spec.parallel
         config = deepspeed_config(settings, spec.deepspeed, parallel)
-        self._optimizer = adamw(
-            student.parameters(), settings.lr, settings.weight_decay, spec.deepspeed.adam, parallel.zero_stage
-        )
         self._parameters, self._cuda_graphs = dict(student.named_weights()), settings.cuda_graphs == "on"
+        groups = parameter_groups(self._parameters, spec.method, settings.weight_decay)
+        self._peak_rates, self._init_decay = [group["lr"] for group in groups], spec.method.init_decay / settings.steps
+        self._optimizer = adamw(groups, spec.deepspeed.adam, parallel.zero_stage)
+        self._state_keys = [*_ADAM_STATE]
+        if self._init_decay:
+            self._state_keys.append(INITIAL)
+            self._optimizer.register_step_post_hook(decay_to_initial)
         self.engine = engine = _start_engine(student, self._optimizer, config)
         # DeepSpeed averages over micro-batches and ranks, where the losses need sums.
         self._loss_scale, self._reducer = parallel.accumulation * parallel.world_size, None
@@ -62,6 +67,8 @@ class Backend:
         if parallel.zero_stage == 0:
             engine.zero_grad = self._optimizer.zero_grad  # its own walks through every module, in every step
         self._restore(state)
+        if self._init_decay and not state.optimizer_state:
+            self._keep_initial(state.weights, spec.new_tokens())
 
     def forward(self, *inputs: Any) -> StudentOutput:
         return self.engine(*inputs)
@@ -78,9 +85,10 @@ class Backend:
     def step(self) -> None:
         self.engine.step()
 
-    def set_lr(self, rate: float) -> None:
-        for group in self.engine.basic_optimizer.param_groups:
-            group["lr"] = rate
+    def scale_lr(self, factor: float) -> None:
+        """Set the learning rates, and the decay to the initial weights, to this share of their peaks."""
+        for group, peak in zip(self.engine.basic_optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"], group["init_decay"] = factor * peak, min(factor * self._init_decay, 1.0)
 
     def grad_norm(self) -> Tensor:
         """Return the last step's norm before clipping. It is negative or not finite if the update was skipped."""
@@ -95,7 +103,7 @@ class Backend:
         """Copy all that a checkpoint holds, in a form that is the same for every ZeRO stage and number of ranks."""
         optimizer_state = {
             f"{key}/{name}": tensor.to("cpu", copy=True)
-            for key in _ADAM_STATE
+            for key in self._state_keys
             for name, tensor in self._gathered(key)
             if keep
         }
@@ -113,7 +121,7 @@ class Backend:
         self._idle_step()
         for name, parameter in self._parameters.items():
             self._scatter(parameter, state.weights[name], None)
-            for key in _ADAM_STATE if state.optimizer_state else ():
+            for key in self._state_keys if state.optimizer_state else ():
                 self._scatter(parameter, state.optimizer_state[f"{key}/{name}"], key)
         for entry in engine.basic_optimizer.state.values():
             if "step" in entry:
@@ -124,17 +132,22 @@ class Backend:
             for name, value in scaler.items():
                 setattr(engine.optimizer.loss_scaler, name, value)
 
+    def _keep_initial(self, weights: Mapping[str, Tensor], new_tokens: list[int]) -> None:
+        for name, parameter in self._parameters.items():
+            free_rows = torch.tensor(new_tokens if name in (WORDS, BIAS) else [], dtype=torch.long)
+            self._scatter(parameter, weights[name].index_fill(0, free_rows, 0), INITIAL)
+
     def _idle_step(self) -> None:
         """Update by zero. The optimizer's state, and DeepSpeed's maps into it, exist only after a first step."""
         engine = self.engine
-        self.set_lr(0.0)
+        self.scale_lr(0.0)
         ids = torch.ones((1, 1), dtype=torch.long, device=engine.device)
         for _ in range(engine.gradient_accumulation_steps()):
-            logprobs, projected = self.forward(Rows(ids, None, ids[0] - 1, ids[0]), ids)
+            logprobs, projected, _ = self.forward(Rows(ids, None, ids[0] - 1, ids[0]), ids)
             self.backward(torch.stack([output.float().sum() for output in (logprobs, *projected.values())]).sum() * 0)
             self.step()
         if engine.zero_optimization_stage() in (1, 2):
-            # They map the state as soon as the first parameter group has any, and so miss the second group's.
+            # They map the state as soon as the first parameter group has any, and so miss the other groups'.
             engine.optimizer._hp_optimizer_states_linked = False
             engine.optimizer._lazy_init_hp_params_optimizer_state()
 

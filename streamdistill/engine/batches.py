@@ -39,7 +39,7 @@ class BatchBuilder:
         self.shapes: StaticShapes | None = None
         if static:
             self.shapes = choose_shapes(spec.corpora, spec.live_distilled, self._survey, spec.parallel.micro_batch_size)
-        self._collate = Collator(spec.languages, spec.settings.distilled, spec.matched, self.shapes)
+        self._collate = Collator(spec.languages, spec.settings.distilled, spec.projected, self.shapes)
 
     def build(self, steps: Sequence[int]) -> Iterator[GlobalBatch]:
         """Yield this rank's part of each step. It never builds another rank's rows."""
@@ -72,7 +72,7 @@ class BatchBuilder:
     def _global_batch(self, step: int, batches: dict[str, Batch]) -> GlobalBatch:
         spec, first = self._spec, self._rows[0][0]
         micro_batches = [self._collate(cut_batches(batches, start - first, stop - first)) for start, stop in self._rows]
-        kd_weights = [schedule.kd_weight(spec.settings, language, step) for language in spec.languages]
+        kd_weights = [schedule.kd_weight(spec, language, step) for language in spec.languages]
         weights = losses.term_weights(kd_weights, spec.settings.hidden_weight)
         counts, sequences = losses.token_counts(batches, spec.languages), spec.sampler.row_counts(step)
         return transfer.as_tensors(GlobalBatch(step, micro_batches, counts, weights, sequences), self._device)

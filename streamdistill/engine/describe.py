@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 
 from streamdistill.config.fields import flag
-from streamdistill.config.settings import READING_OPTIONS
+from streamdistill.config.settings import READING_OPTIONS, kd_weight_text
 from streamdistill.distributed import hardware
 from streamdistill.engine.spec import RunSpec
 from streamdistill.runs.folder import read_run
@@ -28,7 +29,7 @@ _FREE = {
     "track",
 }
 _FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints", "keep_best"}
-_BY_CONTENT = {"teachers", "corpus", "cache", *READING_OPTIONS}
+_BY_CONTENT = {"teachers", "corpus", "validation", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")
@@ -37,12 +38,14 @@ _SHAPE_DETAILS = ("hidden_act", "layer_norm_eps", "type_vocab_size", "initialize
 
 def identity(spec: RunSpec) -> dict[str, Any]:
     """Return all that must stay the same when a run continues, each part under the name that a message gives it."""
-    student, file = spec.student, spec.deepspeed
+    student, file = spec.training_config, spec.deepspeed
     parts = {
         flag(name): value for name, value in spec.settings.model_dump(mode="json", exclude=_FREE | _BY_CONTENT).items()
     }
+    parts |= {flag(name): value for name, value in _chosen(spec).items()}
     parts |= {
         "--teachers": ",".join(spec.teachers),
+        "--validation": ",".join(sorted(spec.validation)) or None,
         "--cache": ",".join(spec.cached) or None,
         "--precision": spec.parallel.precision,
         "--dropout": [student.hidden_dropout_prob, student.attention_probs_dropout_prob],
@@ -59,20 +62,29 @@ def identity(spec: RunSpec) -> dict[str, Any]:
             json.dumps(spec.learned[language]).encode()
         ).hexdigest()
         parts[f"the corpus for '{language}'"] = spec.corpora[language].facts.fingerprint
+    for language, fingerprint in spec.validation.items():
+        parts[f"the validation text for '{language}'"] = fingerprint
     for language, manifest in spec.cached.items():
         parts[f"the cache for '{language}'"] = dict(manifest.settings)
     return parts
 
 
-def describe_run(spec: RunSpec, device: torch.device, run_id: str, resumed: bool, compiled: bool) -> dict[str, Any]:
+def _chosen(spec: RunSpec) -> dict[str, Any]:
+    """Return the values of the settings that were left open until the text and the initial weights were known."""
+    return {name: getattr(spec.method, name) for name in ("lr", "embedding_lr", "embedding_eps", "init_decay")}
+
+
+def describe_run(
+    spec: RunSpec, device: torch.device, run_id: str, resumed: bool, compiled: bool, start_scores: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return the content of `run.json`. A resumed run may no longer have the teacher that gave its first layers."""
     parallel, settings = spec.parallel, spec.settings
-    resolved = {
+    resolved = _chosen(spec) | {
         "corpus": {language: corpus.facts.sources for language, corpus in spec.corpora.items()},
         "devices": parallel.world_size,
         "micro_batch_size": parallel.micro_batch_size,
         "precision": parallel.precision,
-        "dropout": spec.student.hidden_dropout_prob,
+        "dropout": spec.training_config.hidden_dropout_prob,
         "out": str(settings.run_folder),
         "work_dir": str(settings.work_folder),
     }
@@ -90,7 +102,7 @@ def describe_run(spec: RunSpec, device: torch.device, run_id: str, resumed: bool
                 "learned": len(spec.learned[language]),
                 "tokenizer_fingerprint": teacher.vocabulary.fingerprint,
                 "corpus_fingerprint": spec.corpora[language].facts.fingerprint,
-                "kd_weight": settings.kd_weight_of(language),
+                **asdict(spec.method.languages[language]),
                 "cached": language in spec.cached,
                 "documents": spec.corpora[language].facts.documents,
                 "rows": len(spec.corpora[language]),
@@ -107,6 +119,8 @@ def describe_run(spec: RunSpec, device: torch.device, run_id: str, resumed: bool
             "positions": spec.student.max_position_embeddings,
         },
         "body": (read_run(settings.run_folder) or {}).get("body") if resumed else _describe_backbone(spec),
+        "start": asdict(spec.start),
+        "start_scores": start_scores,
         "engine": {
             "device": hardware.describe(device),
             "zero_stage": parallel.zero_stage,
@@ -134,7 +148,7 @@ def _describe_backbone(spec: RunSpec) -> dict[str, Any] | None:
 
 
 def summary(spec: RunSpec, device: torch.device) -> str:
-    """Describe the student and the step in two lines."""
+    """Describe the student, the loss and the step in a line each."""
     parallel, shares = spec.parallel, []
     for language, share in spec.sampler.shares.items():
         cache = spec.cached.get(language)
@@ -143,8 +157,13 @@ def summary(spec: RunSpec, device: torch.device) -> str:
         )
     student = f"{spec.student_parameters / 1e6:.1f}M parameters, a vocabulary of {len(spec.union):,}"
     rows = f"{parallel.accumulation} × {parallel.micro_batch_size} rows of {spec.settings.seq_len} tokens each"
+    weights = [
+        f"{language} × {own.loss_weight:.3g} with λ {kd_weight_text(own.kd_weight)}"
+        for language, own in spec.method.languages.items()
+    ]
     return (
         f"student: {student}; rows: {', '.join(shares)}\n"
+        f"loss: {', '.join(weights)}; learning rate {spec.method.lr:g}\n"
         f"step: {parallel.world_size} × {hardware.describe(device)}, {rows}, {parallel.precision}, "
         f"ZeRO {parallel.zero_stage}"
     )

@@ -1,13 +1,17 @@
-"""What is measured on samples of the text before the first step: hidden-state statistics and the initial weights."""
+"""What is measured on samples of the text before the first step: the teachers' statistics, and the initial weights."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 from torch import Tensor
 
 from streamdistill.data import transfer
+from streamdistill.data.batch import Batch
 from streamdistill.data.collate import Collator, MicroBatch
 from streamdistill.data.corpus import sample_rows
 from streamdistill.distributed.hardware import DTYPES
@@ -18,10 +22,13 @@ from streamdistill.models.backbone import Weights
 from streamdistill.models.bert import Encoder
 from streamdistill.student.init.weights import inherited_weights, random_weights
 from streamdistill.student.model import PROJECTIONS, stock_model
-from streamdistill.teachers.live import LiveTeacher
+from streamdistill.teachers.live import LiveTeacher, Scorer
+from streamdistill.teachers.scores import best_reading
 
 _COUNTED_TOKENS, _MATCHED_TOKENS = 2**19, 2**12  # of each language
 _RIDGE = 0.05  # of the features' mean variance
+
+Aliases = dict[str, NDArray[np.int64]]
 
 
 class HiddenSample(NamedTuple):
@@ -30,16 +37,41 @@ class HiddenSample(NamedTuple):
     stats: HiddenStats
 
 
-def hidden_samples(spec: RunSpec, teachers: Mapping[str, LiveTeacher], device: torch.device) -> dict[str, HiddenSample]:
+def teacher_aliases(spec: RunSpec, teachers: Mapping[str, LiveTeacher], device: torch.device) -> Aliases:
+    """Find the placeholders with which a teacher predicts better. In its own tokens it reads what a cache has."""
+    if spec.settings.is_plain or spec.settings.tokenization == "teacher":
+        return {}
+    found = {}
+    for language in spec.live_distilled:
+        score, rows = Scorer(teachers[language], 1, device).score_with_labels, _sample(spec, language).teacher
+        if len(rows.labels):
+            found[language] = best_reading(score, rows, spec.teachers[language].vocabulary).aliases
+    return {language: aliases for language, aliases in found.items() if aliases is not None}
+
+
+def hidden_samples(
+    spec: RunSpec, teachers: Mapping[str, LiveTeacher], aliases: Aliases, device: torch.device
+) -> dict[str, HiddenSample]:
     """Run each matched teacher on a sample of its corpus."""
     collate, samples = Collator(spec.languages, spec.matched, spec.matched), {}
     for language in spec.matched:
-        batch = sample_rows(spec.corpora[language], max(_MATCHED_TOKENS // spec.settings.seq_len, 1))
+        batch = _sample(spec, language)
+        if language in aliases:
+            batch = replace(batch, teacher=replace(batch.teacher, input_ids=aliases[language][batch.teacher.input_ids]))
         micro = transfer.load(collate({language: batch}), device)
         rows = micro.teacher[language]
-        _, states = teachers[language].predict(rows, k=1)
-        samples[language] = HiddenSample(micro, states, HiddenStats.of(states, rows.attention_mask))
+        _, states, features = teachers[language].predict(rows, k=1)
+        if language in spec.projected:
+            stats = HiddenStats.of(states, rows.attention_mask)
+        else:
+            assert features is not None
+            stats = HiddenStats.of(features[None], None)
+        samples[language] = HiddenSample(micro, states, stats)
     return samples
+
+
+def _sample(spec: RunSpec, language: str) -> Batch:
+    return sample_rows(spec.corpora[language], max(_MATCHED_TOKENS // spec.settings.seq_len, 1))
 
 
 def init_weights(spec: RunSpec, samples: Mapping[str, HiddenSample], ranks: Ranks) -> Weights:
@@ -52,7 +84,7 @@ def init_weights(spec: RunSpec, samples: Mapping[str, HiddenSample], ranks: Rank
         text = {language: sample_rows(corpus, count).student for language, corpus in spec.corpora.items()}
         sources = spec.embedding_sources.values()
         weights = inherited_weights(backbone, sources, spec.student, spec.union, text, spec.sampler.shares)
-    if samples:
+    if spec.projected:
         weights |= _projections(spec, weights, samples, ranks.device)
     for name in weights if ranks.world_size > 1 else ():
         dist.broadcast(shared := weights[name].to(ranks.device), src=0)
@@ -65,7 +97,8 @@ def _projections(spec: RunSpec, weights: Weights, samples: Mapping[str, HiddenSa
     """Fit the projections from the student's hidden states to each teacher's, so that the first steps already teach."""
     encoder, projections = Encoder(stock_model(spec.student, weights)).eval().to(device), Weights()
     precision = spec.parallel.precision
-    for index, (language, (micro, teacher_states, stats)) in enumerate(samples.items()):
+    for index, language in enumerate(spec.projected):
+        micro, teacher_states, stats = samples[language]
         rows, alignment = micro.student, micro.token_alignment[language]
         with torch.autocast(device.type, DTYPES[precision], enabled=precision != "fp32"):
             _, states = encoder(rows.input_ids, rows.attention_mask, rows.positions[:0])

@@ -24,6 +24,7 @@ class LanguageSpec:
     characters: str = ""  # of its text
     learned: tuple[str, ...] = ()  # tokens beside its teacher's
     spellings: dict[str, str] = field(default_factory=dict)  # the commonest of each token whose marks it strips
+    validation: Path | None = None  # the token store of its `--validation` text
 
 
 def with_vocabulary(

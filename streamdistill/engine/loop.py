@@ -57,10 +57,10 @@ def start(
     settings = spec.settings
     if cache := settings.cache:
         ranks.together(lambda: check_shards(cache, spec.cached, ranks.local_rank, ranks.local_world_size, progress))
-    progress.note(summary(spec, ranks.device))
     if state is None:
         ranks.once_per_machine(lambda: spec.backbone)  # it may have to download a cached language's teacher
         progress.note(f"starting from {spec.backbone.description}")
+    progress.note(summary(spec, ranks.device))
     if settings.warmup_steps > settings.steps:
         progress.note(f"the warm-up of {settings.warmup_steps:,} steps outlasts the run, so --lr is never reached")
     if ranks.device.type == "cpu":
@@ -88,16 +88,24 @@ def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started
             return
         remedy = hardware.smaller_micro_batch(spec.parallel.micro_batch_size)
         stack.enter_context(hardware.explaining_out_of_memory(remedy))
-        stopper.expect_to_save(checkpoints.size(spec.student_parameters))
 
         if checkpoint := ranks.on_main(lambda: checkpoints.newest_whole(folder, progress)):
             progress.note(f"continuing from {checkpoint}")
             ranks.together(lambda: checkpoints.check_visible(checkpoint))
         trainer, validation = start(spec, ranks, progress, checkpoints.load(checkpoint) if checkpoint else None)
         stack.callback(trainer.backend.engine.destroy)
+        stopper.expect_to_save(spec.checkpoint_bytes)
+
+        if checkpoint:
+            start_scores = ranks.on_main(lambda: (run_folder.read_run(folder) or {}).get("start_scores", {}))
+        else:
+            start_scores = validation.student_scores(trainer.backend) if validation else {}
+        if validation:
+            validation.compare_with_start(start_scores)
 
         stack.enter_context(handling_signals(stopper.on_signal))
-        run = ranks.on_main(lambda: describe_run(spec, ranks.device, run_id, bool(checkpoint), trainer.is_compiled))
+        facts = run_id, bool(checkpoint), trainer.is_compiled, start_scores
+        run = ranks.on_main(lambda: describe_run(spec, ranks.device, *facts))
         recorder = stack.enter_context(closing(Recorder(trainer, run)))
         _loop(trainer, validation, recorder, stopper, progress)
         recorder.finish_writing()
@@ -154,6 +162,8 @@ def _loop(
                     scores = validation.run(trainer.backend)
                     recorder.log(record := {"step": batch.step, "validation": scores})
                     progress.validation(record)
+                    for message in recorder.new_setbacks():
+                        progress.note(message)
                     recorder.keep_if_best(scores)
             if save:
                 with stopper.timing("copy"):

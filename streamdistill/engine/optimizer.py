@@ -1,28 +1,60 @@
 """AdamW and gradient clipping, with PyTorch's fused kernels. DeepSpeed's own would be compiled on first use."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from streamdistill.engine.gradients import misaligns
+from streamdistill.engine.method import Method
+from streamdistill.models.backbone import BIAS, WORDS
+from streamdistill.student.model import PROJECTIONS
 from streamdistill.utils.errors import UserError
 
+INITIAL = "initial"  # in the optimizer's state, beside Adam's moments: the weights that `--init-decay` leads back to
 
-def adamw(
-    parameters: Iterable[Tensor], lr: float, weight_decay: float, options: Mapping[str, Any], zero_stage: int
-) -> torch.optim.Optimizer:
-    """Return the optimizer. Biases and norms do not decay."""
-    ordered = sorted(parameters, key=misaligns)  # ZeRO lays each group out in one flat buffer
-    groups = [
-        {"params": [parameter for parameter in ordered if parameter.ndim > 1], "weight_decay": weight_decay},
-        {"params": [parameter for parameter in ordered if parameter.ndim == 1], "weight_decay": 0.0},
+
+def parameter_groups(parameters: Mapping[str, Tensor], method: Method, weight_decay: float) -> list[dict[str, Any]]:
+    """Group the parameters by their options. `lr` is a group's peak rate.
+
+    Adam moves a token that no batch holds as far as a common one, always away from the text at hand. A large epsilon
+    stops that, and leaves room for a higher rate.
+    """
+    groups: dict[tuple[float, float | None, float], dict[str, Tensor]] = defaultdict(dict)
+    for name, parameter in sorted(parameters.items(), key=lambda item: misaligns(item[1])):  # ZeRO flattens a group
+        is_token = name in (WORDS, BIAS)
+        lr = method.embedding_lr if is_token or parameter.ndim == 1 or name.startswith(PROJECTIONS) else method.lr
+        groups[lr, method.embedding_eps if is_token else None, weight_decay * (parameter.ndim > 1)][name] = parameter
+    return [
+        {"params": [*named.values()], "lr": lr, "weight_decay": decay, "has_tokens": WORDS in named or BIAS in named}
+        | ({"eps": eps} if eps else {})
+        for (lr, eps, decay), named in groups.items()
     ]
+
+
+def adamw(groups: list[dict[str, Any]], options: Mapping[str, Any], zero_stage: int) -> torch.optim.Optimizer:
     try:
-        return (torch.optim.AdamW if zero_stage else _ManyTensorAdamW)(groups, lr=lr, fused=True, **options)
+        return (torch.optim.AdamW if zero_stage else _ManyTensorAdamW)(groups, fused=True, **options)
     except (IndexError, TypeError, ValueError) as error:
         raise UserError(f"--deepspeed: AdamW refuses the optimizer's {dict(options)}: {error}") from None
+
+
+@torch.no_grad()
+def decay_to_initial(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """After an update, move the weights back by each group's `init_decay` of the way.
+
+    A new token has nothing to go back to. ZeRO flattens and shards the state, so its initial row is marked by zeros.
+    """
+    for group in optimizer.param_groups:
+        if parameters := group["params"]:
+            for parameter in (parameter for parameter in parameters if INITIAL not in optimizer.state[parameter]):
+                optimizer.state[parameter][INITIAL] = parameter.clone()
+            initial = [optimizer.state[parameter][INITIAL] for parameter in parameters]
+            if group["has_tokens"]:
+                initial = [old.where(old != 0, now) for old, now in zip(initial, parameters, strict=True)]
+            torch._foreach_lerp_(parameters, initial, group["init_decay"])
 
 
 def clip_in_update(optimizer: Any, limit: float) -> Tensor:

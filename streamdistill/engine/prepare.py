@@ -35,6 +35,12 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
         with _about("corpus", language):
             find_files(settings.sources(language), reading_of(language, settings))
 
+    for language, sources in settings.validation.items():
+        with _about("validation text", language):
+            if language in manifests:
+                raise UserError("a cache holds its own, with its teacher's scores; drop --validation, or --cache")
+            find_files(sources, reading_of(language, settings.for_validation()))
+
     prepared = {}
     for language, manifest in manifests.items():
         with _about("cache", language):
@@ -70,6 +76,14 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
         with _about("corpus", language):
             store = _tokenize(texts[language], prepared[language].teacher, union, language in settings.extend_vocab)
             prepared[language] = replace(prepared[language], folder=store.folder)
+    for language in settings.validation:
+        with _about("validation text", language):
+            text, spec = CorpusText(language, settings.for_validation(), progress), prepared[language]
+            store = text.unseen_tokens(texts[language], spec.teacher.vocabulary, union)
+            _check_known(store, spec.teacher, language in settings.extend_vocab)
+            prepared[language] = replace(spec, validation=store.folder)
+        if share := store.repeated_share:
+            progress.note(f"{language}: validation leaves out {share:.1%} of its paragraphs, as the corpus has them")
     return prepared
 
 
@@ -87,8 +101,12 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
 def _tokenize(
     text: CorpusText, teacher: loading.TeacherInfo, union: UnionVocabulary | None = None, extended: bool = False
 ) -> TokenStore:
-    """Tokenize the corpus, and refuse it if it is mostly [UNK], unless only to a teacher that is `extended`."""
-    store = text.tokens(teacher.vocabulary, union)
+    _check_known(store := text.tokens(teacher.vocabulary, union), teacher, extended)
+    return store
+
+
+def _check_known(store: TokenStore, teacher: loading.TeacherInfo, extended: bool) -> None:
+    """Refuse text that is mostly [UNK], unless only to a teacher that is `extended`."""
     if (unknown := unknown_share(store, None if extended else teacher.vocabulary)) > _MAX_UNKNOWN:
         reader = f"its teacher {teacher.source.name}" if teacher.exists and not extended else "the student"
         raise UserError(
@@ -96,7 +114,6 @@ def _tokenize(
             "check --corpus, --teachers and --encoding, or add a new script with --extend-vocab and "
             "--tokenization student"
         )
-    return store
 
 
 def _prepare_cached(manifest: Manifest, settings: Settings, progress: Progress) -> LanguageSpec:

@@ -19,6 +19,7 @@ from streamdistill.engine.trainer import Trainer
 from streamdistill.runs import best, checkpoints
 from streamdistill.runs import folder as run_folder
 from streamdistill.runs.metrics import MetricsLog
+from streamdistill.runs.setbacks import new_setbacks
 from streamdistill.student.card import model_card, source_models
 from streamdistill.student.export import ModelWriter
 from streamdistill.utils.errors import RankError, RunError, first_line
@@ -41,6 +42,10 @@ class Recorder:
         if self._log:
             with self._explaining_failures(RankError):
                 self._log.write(record)
+
+    def new_setbacks(self) -> list[str]:
+        """Describe what the last validation shows to be amiss. Only the main rank knows."""
+        return new_setbacks(self._log.validations, self._settings.steps) if self._log else []
 
     def save_checkpoint(self) -> None:
         self._wait("checkpoint")  # so that copies never pile up in memory

@@ -17,13 +17,15 @@ from streamdistill.data.store import TokenStore
 from streamdistill.distributed import hardware
 from streamdistill.distributed.ranks import Ranks
 from streamdistill.engine.languages import LanguageSpec, unite_languages
+from streamdistill.engine.method import Method, choose_method
 from streamdistill.engine.parallel import ModelSizes, ParallelConfig, choose_parallel, fixed_micro_batch_size
 from streamdistill.engine.prepare import prepare
 from streamdistill.models.load import TeacherInfo
+from streamdistill.runs import checkpoints
 from streamdistill.runs import folder as run_folder
-from streamdistill.student.config import parameter_count, student_config
+from streamdistill.student.config import parameter_count, student_config, without_dropout
 from streamdistill.student.init.embeddings import token_ids
-from streamdistill.student.init.source import Backbone, InitCheckpoint, choose_backbone, find_init_checkpoint
+from streamdistill.student.init.source import Backbone, InitCheckpoint, Start, choose_backbone, find_init_checkpoint
 from streamdistill.teachers.cache.checks import adopt_cache_settings
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import CachedCorpus, teacher_with_weights
@@ -47,6 +49,7 @@ class RunSpec:
     student_parameters: int
     init_checkpoint: InitCheckpoint | None
     stores: set[Path]  # the token stores in use
+    validation: dict[str, str]  # the fingerprint of each `--validation` text
     learned: dict[str, tuple[str, ...]]  # tokens beside each teacher's
 
     @cached_property
@@ -68,6 +71,37 @@ class RunSpec:
         """The languages whose teachers' hidden states the student learns."""
         return self.live_distilled if self.settings.hidden_weight else []
 
+    @property
+    def projected(self) -> list[str]:
+        """Those of them that need a projection. A teacher that the student starts as is matched directly."""
+        return [language for language in self.matched if language not in self.start.copied]
+
+    @cached_property
+    def start(self) -> Start:
+        if self.settings.is_plain:
+            return Start()
+        if self.cached and (recorded := run_folder.recorded_start(self.settings.run_folder)):
+            return Start(**recorded)  # a run that continues from a cache may have no teacher any more
+        model, is_whole = self.backbone.model, self.backbone.is_whole
+        own = [
+            name for name in self.settings.distilled if model and self.teachers[name].fingerprint == model.fingerprint
+        ]
+        return Start(model is not None, is_whole, own if is_whole else [])
+
+    @cached_property
+    def method(self) -> Method:
+        rows = {language: len(corpus) for language, corpus in self.corpora.items()}
+        return choose_method(self.settings, rows, self.sampler.shares, self.start)
+
+    @property
+    def training_config(self) -> BertConfig:
+        """The exported config keeps its dropout, for fine-tuning, also where this run needs none."""
+        return self.student if self.method.has_dropout else without_dropout(self.student)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return checkpoints.size(self.student_parameters, with_initial_weights=self.method.init_decay > 0)
+
     @cached_property
     def embedding_sources(self) -> dict[str, TeacherInfo]:
         """The teachers whose embeddings the initial weights need. Only a new run asks for a cached one's."""
@@ -85,6 +119,11 @@ class RunSpec:
     def backbone(self) -> Backbone:
         tokens = self.union.student_ids.keys()
         return choose_backbone(self.settings, self.init_checkpoint, self.embedding_sources, self.student, tokens)
+
+    def new_tokens(self) -> list[int]:
+        """Return the student's ids of the tokens that the backbone does not have."""
+        known = token_ids(model.vocabulary) if (model := self.backbone.model) else {}
+        return [student_id for token, student_id in self.union.student_ids.items() if token not in known]
 
     def load_teachers(self, device: torch.device, only: Container[str] | None = None) -> dict[str, LiveTeacher]:
         sources = {name: teacher.source for name, teacher in self.live.items() if only is None or name in only}
@@ -129,10 +168,12 @@ def build_spec(
     learned = {name: language.learned for name, language in languages.items()}
     cached = {name: language.manifest for name, language in languages.items() if language.manifest}
     stores = {name: TokenStore.open(language.folder) for name, language in languages.items() if name not in cached}
+    validation = {name: TokenStore.open(spec.validation) for name, spec in languages.items() if spec.validation}
 
     union = unite_languages(languages, settings)
     if settings.vocabulary == "used":
-        union = union.pruned(np.any([store.student_counts for store in stores.values()], axis=0))
+        counts = [store.student_counts for store in (*stores.values(), *validation.values())]
+        union = union.pruned(np.any(counts, axis=0))
     init_checkpoint = find_init_checkpoint(settings)
     student = student_config(settings, len(union), init_checkpoint)
 
@@ -140,7 +181,9 @@ def build_spec(
     corpora: dict[str, RowSource] = {
         name: CachedCorpus(language.folder, cached[name], union.lookups[name], settings.mask_passes)
         if name in cached
-        else Corpus(name, stores[name], union, settings, holdout_seq_len, language.teacher.max_length)
+        else Corpus(
+            name, stores[name], union, settings, holdout_seq_len, language.teacher.max_length, validation.get(name)
+        )
         for name, language in languages.items()
     }
     if settings.keep_best and not corpora[settings.keep_best].facts.frequency_scores:
@@ -164,6 +207,7 @@ def build_spec(
         student=student,
         student_parameters=sizes.student_parameters,
         init_checkpoint=init_checkpoint,
-        stores={store.folder for store in stores.values()},
+        stores={store.folder for store in (*stores.values(), *validation.values())},
+        validation={name: store.fingerprint for name, store in validation.items()},
         learned=learned,
     )

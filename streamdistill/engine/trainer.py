@@ -18,7 +18,7 @@ from streamdistill.engine import schedule
 from streamdistill.engine.backend import Backend
 from streamdistill.engine.batches import BatchBuilder, GlobalBatch
 from streamdistill.engine.compiling import checked_compiler
-from streamdistill.engine.init import hidden_samples, init_weights
+from streamdistill.engine.init import hidden_samples, init_weights, teacher_aliases
 from streamdistill.engine.spec import RunSpec
 from streamdistill.models.bert import COMPILED_BLOCK_SIZE
 from streamdistill.models.compiler import EAGER, Compiler
@@ -51,14 +51,17 @@ class Trainer:
         state: TrainState | None = None,
     ) -> None:
         self.spec, self.ranks, device = spec, ranks, ranks.device
-        self.teachers = Teachers(live, spec.union, spec.settings, device)
-        samples = hidden_samples(spec, live, device)
+        aliases = ranks.on_main(lambda: teacher_aliases(spec, live, device))
+        self.teachers = Teachers(live, spec.union, spec.settings, device, aliases, {*spec.matched} - {*spec.projected})
+        loss_weights = [[spec.method.languages[language].loss_weight] for language in spec.languages]
+        self._loss_weights = torch.tensor(loss_weights, device=device)
+        samples = hidden_samples(spec, live, aliases, device)
         self._hidden_stats = {language: sample.stats for language, sample in samples.items()}
         state = state or TrainState(init_weights(spec, samples, ranks))
         recompute = spec.settings.activations == "recompute"
         saves_memory = recompute or spec.parallel.zero_stage == 3  # these hold a whole block at a time
         block_size = COMPILED_BLOCK_SIZE if spec.parallel.compile and not saves_memory else 1
-        student = Student(spec.student, state.weights, spec.matched, block_size, recompute).to(device)
+        student = Student(spec.training_config, state.weights, spec.projected, block_size, recompute).to(device)
 
         self.compiler = self._compile(student, progress) if spec.parallel.compile else EAGER
         self.batches = BatchBuilder(spec, ranks.rank, device, static=self.is_compiled)
@@ -72,10 +75,10 @@ class Trainer:
 
     def train_step(self, batch: GlobalBatch) -> None:
         """Update the student once. On a GPU this only queues the work, and never waits for it."""
-        self.backend.set_lr(schedule.learning_rate(self.spec.settings, batch.step))
+        self.backend.scale_lr(schedule.lr_factor(self.spec, batch.step))
         on_device = transfer.to_device(batch, self.ranks.device)
         counts = self._sum_over_ranks(on_device.token_counts)
-        scales = losses.scales(on_device.term_weights, counts)
+        scales = losses.scales(on_device.term_weights * self._loss_weights, counts)
         totals = torch.zeros_like(scales)
         for index, micro in enumerate(on_device.micro_batches):
             self._seed_dropout(batch.step, index)
@@ -97,7 +100,8 @@ class Trainer:
         compiler.start_micro_batch()
         targets = self.teachers.targets(micro, compiler)
         output = student(micro.student, targets.student_ids, micro.student_rows, compiler)
-        return losses.compute(output, micro, targets, self._hidden_stats, self.spec.languages, compiler)
+        languages, mask_rate = self.spec.languages, self.spec.settings.mask_rate
+        return losses.compute(output, micro, targets, self._hidden_stats, languages, mask_rate, compiler)
 
     def _metrics(self, batch: GlobalBatch, sums: Any, counts: Any, norm: float) -> dict[str, Any]:
         settings, step, in_fp16 = self.spec.settings, batch.step, self.spec.parallel.precision == "fp16"
@@ -110,8 +114,8 @@ class Trainer:
         return {
             "step": step,
             **losses.means(sums, batch.term_weights.numpy(), counts, self.spec.languages, settings.distilled),
-            "lambda": max(schedule.kd_weight(settings, language, step) for language in settings.teachers),
-            "lr": schedule.learning_rate(settings, step),
+            "lambda": max(schedule.kd_weight(self.spec, language, step) for language in settings.teachers),
+            "lr": self.spec.method.lr * schedule.lr_factor(self.spec, step),
             "grad_norm": float(norm) if updated else None,
             "tokens": int(counts[:, losses.HIDDEN].sum()),
             "sequences": {language: batch.sequences[language] for language in settings.teachers},

@@ -1,4 +1,4 @@
-"""Masked-token loss and accuracy on held-out text: the student's, beside its teacher's and a frequency table's."""
+"""Masked-token loss and accuracy on held-out text: the student's, and those that it is compared with."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from streamdistill.engine.backend import Backend
 from streamdistill.engine.spec import RunSpec
 from streamdistill.models.scores import mean_scores, score_sums
 from streamdistill.teachers.live import LiveTeacher, Scorer
-from streamdistill.teachers.scores import teacher_accuracy, teacher_scores
+from streamdistill.teachers.scores import best_reading, teacher_accuracy
 
 Scores = dict[str, float]
 
@@ -37,16 +37,22 @@ class Validation:
                     teacher = teacher | {"accuracy": teacher_accuracy(batch.teacher, vocabulary)}
             elif language in teachers:
                 scorer = Scorer(teachers[language], spec.settings.top_k, ranks.device, self._chunk_rows)
-                teacher = teacher_scores(partial(self._score_teacher, scorer), batch.teacher, vocabulary)
+                teacher = best_reading(partial(self._score_teacher, scorer), batch.teacher, vocabulary).scores
             frequency = spec.corpora[language].facts.frequency_scores
             self._references[language] = _prefixed("teacher", teacher) | _prefixed("frequency", frequency)
 
     def run(self, backend: Backend) -> dict[str, Scores]:
+        scores = self.student_scores(backend)
+        return {language: scores[language] | references for language, references in self._references.items()}
+
+    def compare_with_start(self, scores: Mapping[str, Scores]) -> None:
+        """Put the initial weights' scores beside those of every validation."""
+        for language in scores.keys() & self._references.keys():
+            self._references[language] |= _prefixed("start", scores[language])
+
+    def student_scores(self, backend: Backend) -> dict[str, Scores]:
         backend.engine.eval()
-        scores = {
-            language: self._score_student(backend, batch.student) | self._references[language]
-            for language, batch in self.batches.items()
-        }
+        scores = {language: self._score_student(backend, batch.student) for language, batch in self.batches.items()}
         backend.engine.train()
         return scores
 

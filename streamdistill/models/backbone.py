@@ -9,6 +9,7 @@ from transformers import BertConfig, PreTrainedModel
 Weights = dict[str, Tensor]
 WORDS, BIAS = "bert.embeddings.word_embeddings.weight", "cls.predictions.bias"
 POSITIONS, TYPES = "bert.embeddings.position_embeddings.weight", "bert.embeddings.token_type_embeddings.weight"
+SIZE_FIELDS = ("num_hidden_layers", "hidden_size", "intermediate_size")
 
 _LAID_OUT_AS_BERT = ("bert", "roberta", "xlm-roberta", "camembert")
 _RENAMED = {
@@ -26,7 +27,7 @@ def misfit(teacher: Any, student: BertConfig) -> str | None:
         return "has output embeddings of its own"
     if teacher.hidden_act.startswith("gelu") != student.hidden_act.startswith("gelu"):
         return f"has the activation {teacher.hidden_act}"
-    for name in ("num_hidden_layers", "hidden_size", "intermediate_size"):
+    for name in SIZE_FIELDS:
         if getattr(teacher, name) < getattr(student, name):
             return f"has {name} {getattr(teacher, name)}, less than the student"
     if head_width(teacher) != head_width(student):

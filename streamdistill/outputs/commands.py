@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 from streamdistill.config.settings import NO_TEACHER, Settings
@@ -137,7 +137,7 @@ def _inputs(settings: Settings, config: Path | str | None = None) -> Inputs:
     paths += _given("--init", None if settings.init in ("teachers", "random") else settings.init)
     paths += _given("--student", settings.student if Path(settings.student).is_file() else None)
     paths += _given("--cache", settings.cache) + _given("--deepspeed", settings.deepspeed) + _given("--config", config)
-    return Inputs([Listing(source) for sources in settings.corpus.values() for source in sources], [], paths)
+    return Inputs([*map(Listing, chain(*settings.corpus.values(), *settings.validation.values()))], [], paths)
 
 
 def _given(flag: str, path: Path | str | None) -> list[tuple[str, Path]]:
@@ -149,7 +149,7 @@ def _corpora_of(folders: Iterable[Path]) -> Iterator[Listing]:
     for folder in filter(is_run_folder, folders):
         settings = (read_run(folder) or {})["settings"]
         started_here = real_path(Path(settings["out"])) == real_path(folder)
-        listings = (Listing(source) for sources in settings["corpus"].values() for source in sources)
+        listings = map(Listing, chain(*settings["corpus"].values(), *settings.get("validation", {}).values()))
         yield from (listing for listing in listings if started_here or listing.root.is_absolute())
 
 

@@ -67,9 +67,9 @@ def newest_whole(run: Path, progress: Progress) -> Path | None:
     return None
 
 
-def size(parameters: int) -> int:
-    """Return a checkpoint's bytes: the weights and two moments, in fp32."""
-    return 12 * parameters
+def size(parameters: int, with_initial_weights: bool = False) -> int:
+    """Return a checkpoint's bytes: the weights and two moments, in fp32, and any weights that they decay to."""
+    return 4 * (3 + with_initial_weights) * parameters
 
 
 def check_visible(folder: Path) -> None:

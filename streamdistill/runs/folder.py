@@ -46,12 +46,17 @@ def settings_to_keep(folder: Path) -> dict[str, Any]:
     return kept
 
 
+def recorded_start(folder: Path) -> dict[str, Any] | None:
+    """Return what `run.json` says of the initial weights, if the folder's run has begun."""
+    return (read_run(folder) or {}).get("start") if _has_work(folder) else None
+
+
 def run_id(folder: Path, identity: Mapping[str, Any]) -> str:
     """Return the id of the folder's run if it is this one, or a new id. Refuse a folder with another run's work."""
     run, has_work = read_run(folder), _has_work(folder)
     if run is None and has_work:
         raise UserError(f"{folder} holds results but no {RUN}; choose another folder with --out")
-    changes = list(_differences({"--format-version": run["format_version"]} | run["identity"], identity)) if run else []
+    changes = list(_differences(_whole_identity(run["identity"]), identity)) if run else []
     if changes and has_work:
         raise UserError(
             f"{folder} holds another run: {'; '.join(changes)}. Undo that, or choose another folder with --out"
@@ -79,6 +84,12 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _whole_identity(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the parts that the first release did not record, with the values that its runs have."""
+    unset = {"--validation": None, "--loss-weight": {}, "--embedding-eps": None, "--init-decay": 0}
+    return {"--format-version": 1, "--embedding-lr": stored.get("--lr"), **unset, **stored}
 
 
 def _has_work(folder: Path) -> bool:

@@ -19,7 +19,7 @@ _WORKS = """\
 - Devlin, Chang, Lee & Toutanova (2019). BERT. NAACL."""
 _SETTINGS = ["steps", "batch_size", "seq_len", "lr", "warmup", "lr_decay", "weight_decay", "clip_norm", "dropout"]
 _SETTINGS += ["precision", "seed", "alpha", "share", "max_text", "mask_rate", "mask_passes", "tokenization"]
-_SETTINGS += ["vocabulary", "extend_vocab"]
+_SETTINGS += ["vocabulary", "extend_vocab", "loss_weight", "embedding_lr", "embedding_eps", "init_decay"]
 _OF_DISTILLATION = ["kd_weight", "hidden_weight", "targets", "top_k"]
 _SCORES = {"loss": ".3f", "accuracy": ".1%", "teacher_loss": ".3f", "teacher_accuracy": ".1%"}
 _SCORES_NOTE = "On masked tokens, each model in its own. Accuracy leaves out those that stay visible."
@@ -106,7 +106,9 @@ def _is_public(source: str) -> bool:
 
 def _settings(run: Run) -> Iterator[list[str]]:
     weights = {language: facts["kd_weight"] for language, facts in run["languages"].items()}
-    settings, names = run["settings"] | {"kd_weight": weights}, _SETTINGS + _OF_DISTILLATION * any(weights.values())
-    for name in (name for name in names if settings[name] not in (None, {})):
+    loss_weights = {language: facts.get("loss_weight", 1) for language, facts in run["languages"].items()}
+    settings = run["settings"] | {"kd_weight": weights, "loss_weight": loss_weights}
+    names = _SETTINGS + _OF_DISTILLATION * any(weights.values())
+    for name in (name for name in names if settings.get(name) not in (None, {})):
         table = settings[name] if isinstance(settings[name], dict) else {"*": settings[name]}
         yield [flag(name), ", ".join(f"{language}={value}".removeprefix("*=") for language, value in table.items())]

@@ -15,23 +15,24 @@ from streamdistill.vocabulary.rules import STUDENT_SPECIAL
 SIZES = {"base": (12, 768), "small": (4, 512), "mini": (4, 256), "tiny": (2, 128)}  # layers, width
 _HEAD_WIDTH = 64
 _V1_POSITIONS = 512
+_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
 
 
 def student_config(settings: Settings, vocab_size: int, init_checkpoint: InitCheckpoint | None = None) -> BertConfig:
     """Return the student's validated config. The init checkpoint, if any, sets the architecture."""
     shape = _checkpoint_shape(settings, init_checkpoint) if init_checkpoint else _named_shape(settings.student)
     origin = f"--init {settings.init}" if init_checkpoint else f"--student {settings.student}"
-    dropout = {"hidden_dropout_prob": settings.dropout, "attention_probs_dropout_prob": settings.dropout}
+    dropout = {} if settings.dropout is None else dict.fromkeys(_DROPOUTS, settings.dropout)
     try:
         width = shape.get("hidden_size", BertConfig().hidden_size)
-        defaults = dropout | {
+        defaults = {
             "num_attention_heads": max(width // _HEAD_WIDTH, 1),
             "intermediate_size": 4 * width,
             "max_position_embeddings": max(_V1_POSITIONS, settings.seq_len),
         }
         fixed = {"vocab_size": vocab_size, "pad_token_id": STUDENT_SPECIAL.pad, "dtype": "float32"}
         fixed |= _lengths(settings, shape, init_checkpoint and init_checkpoint.config)
-        config = BertConfig(**(defaults | shape | fixed | (dropout if "dropout" in settings.model_fields_set else {})))
+        config = BertConfig(**(defaults | shape | fixed | dropout))
         parameter_count(config)
     except Exception as error:  # transformers checks a config in many places, each with its own exception
         raise UserError(f"{origin} is not a BERT that can be built: {first_line(error)}") from None
@@ -43,6 +44,15 @@ def student_config(settings: Settings, vocab_size: int, init_checkpoint: InitChe
             f"{origin}; lower it, or use a student with more max_position_embeddings"
         )
     return config
+
+
+def dropout_is_given(settings: Settings) -> bool:
+    """Tell whether `--dropout` or the `--student` file sets it."""
+    return settings.dropout is not None or not _named_shape(settings.student).keys().isdisjoint(_DROPOUTS)
+
+
+def without_dropout(config: BertConfig) -> BertConfig:
+    return BertConfig(**config.to_dict() | dict.fromkeys(_DROPOUTS, 0.0))
 
 
 def parameter_count(config: BertConfig) -> int:

@@ -19,6 +19,7 @@ PROJECTIONS = "projections"
 class StudentOutput(NamedTuple):
     logprobs: Tensor  # [masked, n] of the ids that were asked for, or with none the logits [masked, vocabulary]
     projected: dict[str, Tensor]  # by matched language: the hidden states of its rows, in its teacher's width
+    features: Tensor  # [masked, width], the decoder's inputs
 
 
 class Student(torch.nn.Module):
@@ -63,6 +64,7 @@ class Student(torch.nn.Module):
                 language: project(states[(language_rows or {}).get(language, slice(0))])
                 for language, project in zip(self._matched, self.projections, strict=True)
             },
+            features,
         )
 
     def named_weights(self) -> Iterator[tuple[str, torch.nn.Parameter]]:

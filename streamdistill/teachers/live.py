@@ -1,6 +1,7 @@
 """A frozen teacher that scores rows as they come."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +32,12 @@ class TopK(NamedTuple):
     logprobs: Tensor  # [masked, k], normalised over its whole vocabulary
 
 
+class Prediction(NamedTuple):
+    top: TopK  # at the masked positions
+    states: Tensor  # [rows, length, width], at the matched depth
+    features: Tensor | None  # [masked, width], the decoder's inputs; None if the model never calls it as a module
+
+
 class LiveTeacher:
     """A BERT runs through `models.bert` and can be compiled. Other architectures run through their own forward pass."""
 
@@ -54,13 +61,12 @@ class LiveTeacher:
         return functional.linear(features, *self._decoder)[:, : self.model.config.vocab_size]
 
     @torch.no_grad()
-    def predict(self, rows: Rows, k: int, compiler: Compiler = EAGER) -> tuple[TopK, Tensor]:
-        """Return the top k at the masked positions, and the hidden states at the matched depth."""
+    def predict(self, rows: Rows, k: int, compiler: Compiler = EAGER) -> Prediction:
         if self._encoder is None:
-            logits, states = _stock_forward(self.model, rows)
-            return top_k(logits, k), states
+            logits, states, features = _stock_forward(self.model, rows)
+            return Prediction(top_k(logits, k), states, features)
         features, states = self._encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
-        return TopK(*compiler(_decode_top_k)(features, *self._decoder, k)), states
+        return Prediction(TopK(*compiler(_decode_top_k)(features, *self._decoder, k)), states, features)
 
 
 def load_teachers(
@@ -88,15 +94,20 @@ def _decode_top_k(features: Tensor, weight: Tensor, bias: Tensor, k: int) -> tup
     return teacher_ids, logprobs
 
 
-def _stock_forward(model: PreTrainedModel, rows: Rows) -> tuple[Tensor, Tensor]:
-    """Return the masked positions' logits and the matched states. Every head applies to what the base model returns."""
+def _stock_forward(model: PreTrainedModel, rows: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Return the logits, the states and the features. Every head applies to what the base model returns."""
+    features: list[Tensor] = []
 
     def keep_masked(_module: Any, _inputs: Any, output: Any) -> None:
         output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, rows.positions)[None]
 
-    with model.base_model.register_forward_hook(keep_masked):
+    with ExitStack() as hooks:
+        hooks.enter_context(model.base_model.register_forward_hook(keep_masked))
+        if decoder := model.get_output_embeddings():
+            hooks.enter_context(decoder.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0][0])))
         output = model(rows.input_ids, attention_mask=rows.attention_mask, return_dict=True, output_hidden_states=True)
-    return output.logits[0], output.hidden_states[matched_depth(len(output.hidden_states) - 1)]
+    states = output.hidden_states[matched_depth(len(output.hidden_states) - 1)]
+    return output.logits[0], states, next(iter(features), None)
 
 
 @dataclass(frozen=True)
@@ -110,7 +121,7 @@ class Scorer:
 
     def score(self, rows: Rows) -> Rows:
         """Return the rows with their top k."""
-        return _with_predictions(rows, [self.teacher.predict(chunk, self.k)[0] for chunk in self._chunks(rows)])
+        return _with_predictions(rows, [self.teacher.predict(chunk, self.k).top for chunk in self._chunks(rows)])
 
     def score_with_labels(self, rows: Rows) -> tuple[Rows, NDArray[np.float32]]:
         """Return the rows with their top `SCORED_K`, and the true tokens' log-probabilities [masked]."""

@@ -9,6 +9,7 @@ token's place.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,21 +21,28 @@ from streamdistill.vocabulary.teacher import TeacherVocabulary
 _NOTHING = -1
 _LEAST_COUNT = 3
 
+Score = Callable[[Rows], tuple[Rows, NDArray[np.float32]]]  # as `Scorer.score_with_labels`
 
-def teacher_scores(
-    score: Callable[[Rows], tuple[Rows, NDArray[np.float32]]], rows: Rows, vocabulary: TeacherVocabulary
-) -> dict[str, float]:
-    """Return the loss and the accuracy, on whichever input gives the lower loss. See `Scorer.score_with_labels`."""
+
+class Reading(NamedTuple):
+    scores: dict[str, float]
+    aliases: NDArray[np.int64] | None  # for each teacher id, the one that takes its place in the input
+
+
+def best_reading(score: Score, rows: Rows, vocabulary: TeacherVocabulary) -> Reading:
+    """Score the teacher with and without its placeholders in its input, and return what gives the lower loss."""
     scored, label_logprobs = score(rows)
-    results = [_scores(scored, label_logprobs, vocabulary)]
-    if (rewritten := with_aliases(scored, vocabulary)) is not None:
-        scored, label_logprobs = score(rewritten)
-        results.append(_scores(replace(scored, input_ids=rows.input_ids), label_logprobs, vocabulary))
-    return min(results, key=lambda scores: scores["loss"])
+    readings = [Reading(_scores(scored, label_logprobs, vocabulary), None)]
+    if (aliases := find_aliases(scored, vocabulary)) is not None:
+        scored, label_logprobs = score(replace(rows, input_ids=aliases[rows.input_ids]))
+        readings.append(
+            Reading(_scores(replace(scored, input_ids=rows.input_ids), label_logprobs, vocabulary), aliases)
+        )
+    return min(readings, key=lambda reading: reading.scores["loss"])
 
 
-def with_aliases(scored: Rows, vocabulary: TeacherVocabulary) -> Rows | None:
-    """Return the rows with each token replaced by the placeholder that the teacher mostly predicts for it, if any."""
+def find_aliases(scored: Rows, vocabulary: TeacherVocabulary) -> NDArray[np.int64] | None:
+    """Map each token to the placeholder that the teacher mostly predicts for it, or to itself. None if none has one."""
     assert scored.topk_ids is not None
     pairs = Counter(zip(scored.topk_ids[:, 0].tolist(), scored.labels.tolist(), strict=True)).most_common()
     commonest_label = {token: label for (token, label), _ in reversed(pairs)}
@@ -44,8 +52,7 @@ def with_aliases(scored: Rows, vocabulary: TeacherVocabulary) -> Rows | None:
         is_placeholder = not is_text[token] and token not in vocabulary.special
         if is_placeholder and is_text[label] and commonest_label[token] == label:
             lookup[label] = token
-    input_ids = lookup[scored.input_ids]
-    return None if np.array_equal(input_ids, scored.input_ids) else replace(scored, input_ids=input_ids)
+    return None if np.array_equal(lookup[scored.input_ids], scored.input_ids) else lookup
 
 
 def teacher_accuracy(scored: Rows, vocabulary: TeacherVocabulary) -> float:

@@ -1,11 +1,13 @@
 """Turning the teachers' predictions into the student's targets, on the device."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from streamdistill.config.settings import Settings
@@ -23,14 +25,22 @@ class Targets(NamedTuple):
     probabilities: Tensor | None  # [masked, k]; None if no language is distilled
     tail: Tensor | None  # [masked], with `--targets tail` the probability of all other tokens together
     hidden_states: dict[str, Tensor]  # of each live teacher that has rows: [rows, length, width]
+    features: dict[str, Tensor]  # their decoders' inputs at the student's masked tokens, where asked for
 
 
 class Teachers:
     """The teachers of a run. A distilled language that has no live one brings stored predictions with its rows."""
 
     def __init__(
-        self, live: Mapping[str, LiveTeacher], union: UnionVocabulary, settings: Settings, device: torch.device
+        self,
+        live: Mapping[str, LiveTeacher],
+        union: UnionVocabulary,
+        settings: Settings,
+        device: torch.device,
+        aliases: Mapping[str, NDArray[np.int64]],
+        with_features: Collection[str],
     ) -> None:
+        """`aliases` map a teacher's ids to the placeholders that it reads and predicts in their place."""
         self.live = {language: live[language] for language in settings.distilled if language in live}
         self._k, self._tail = settings.top_k if settings.distilled else 0, settings.targets == "tail"
         # [language, is_word_start, teacher id]
@@ -38,6 +48,10 @@ class Teachers:
         for lookup, (language, vocabulary) in zip(lookups, sorted(union.teachers.items()), strict=True):
             student_ids = [union.lookups[language], union.word_start_lookups[language]]
             lookup[:, : vocabulary.size] = np.where(vocabulary.possible, student_ids, _INVALID)
+            if language in aliases:
+                lookup[:, aliases[language][vocabulary.ordinary_ids]] = lookup[:, vocabulary.ordinary_ids]
+        self._aliases = {language: torch.tensor(ids, device=device) for language, ids in aliases.items()}
+        self._with_features = with_features
         self._lookups = torch.tensor(lookups, device=device)
         uniform = torch.full((1, self._k), -math.log(settings.top_k), device=device)
         self._no_prediction = TopK(torch.zeros_like(uniform, dtype=torch.long), uniform)  # at the index -1
@@ -49,11 +63,16 @@ class Teachers:
         """
         labels = micro.student.labels[:, None]
         if not self._k:
-            return Targets(labels, None, None, {})
-        predictions, hidden_states = [], {}
+            return Targets(labels, None, None, {}, {})
+        predictions, hidden_states, features = list[TopK](), {}, {}
         for language, rows in micro.teacher.items():
             if rows.topk_ids is None or rows.topk_logprobs is None:
-                top, hidden_states[language] = self.live[language].predict(rows, self._k, compiler)
+                if language in self._aliases:
+                    rows = replace(rows, input_ids=self._aliases[language][rows.input_ids])
+                top, hidden_states[language], own = self.live[language].predict(rows, self._k, compiler)
+                if language in self._with_features and own is not None and len(own):
+                    earlier = sum(len(top.teacher_ids) for top in predictions)
+                    features[language] = own[(micro.teacher_index - earlier).clamp(0, len(own) - 1)]
             else:
                 top = TopK(rows.topk_ids[:, : self._k], rows.topk_logprobs[:, : self._k])
             predictions.append(top)
@@ -64,6 +83,7 @@ class Teachers:
         is_invalid = (student_ids == _INVALID) | (micro.teacher_index[:, None] < 0)
         student_ids = torch.cat([labels, torch.where(is_invalid, labels, student_ids)], dim=1)
         if not self._tail:
-            return Targets(student_ids, logprobs.softmax(dim=1), None, hidden_states)
+            return Targets(student_ids, logprobs.softmax(dim=1), None, hidden_states, features)
         probabilities = logprobs.exp()
-        return Targets(student_ids, probabilities, (1 - probabilities.sum(dim=1)).clamp(min=0), hidden_states)
+        tail = (1 - probabilities.sum(dim=1)).clamp(min=0)
+        return Targets(student_ids, probabilities, tail, hidden_states, features)

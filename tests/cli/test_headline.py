@@ -44,7 +44,9 @@ def test_the_headline_command(hub, tmp_path):
     assert {len(entry.removeprefix("##")) for entry in entries - union} == {1}  # the corpora's characters
     assert [record["step"] for record in steps_of(folder)] == [1, 10, 20]
     assert set(validations_of(folder)[20]) == {"mt", "it"}
-    assert all(part in output for part in ("tokenizing mt", "step 20/20", "λ 0.00", "tokens/s", "left", "(teacher "))
+    assert all(
+        part in output for part in ("tokenizing mt", "step 20/20", "with λ 0.6", "tokens/s", "left", "(teacher ")
+    )
     assert "\x1b" not in output
 
 

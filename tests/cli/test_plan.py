@@ -27,6 +27,7 @@ def test_plan_agrees_with_counts_made_from_the_text_and_a_stock_teacher(cli, wor
     assert aa["natural_share"] == pytest.approx(aa["sequences"] / (aa["sequences"] + bb["sequences"]))
     assert aa["share"] / bb["share"] == pytest.approx((aa["sequences"] / bb["sequences"]) ** 0.5)
     assert aa["passes"] == pytest.approx(8000 * aa["share"] / aa["sequences"], rel=1e-3)
+    assert (aa["loss_weight"], aa["kd_weight"]) == (1, "anneal")
     assert (plan["devices"], plan["micro_batch_size"]) == (2, 4)
 
     tokens = AutoTokenizer.from_pretrained(world.teacher("aa")).tokenize(world.corpus("aa").read_text())

@@ -114,7 +114,7 @@ def test_the_ids_are_the_exported_tokenizers_and_hidden_characters_are_hidden_fr
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_words_that_both_have_whole_get_the_teachers_targets_unless_their_case_differs(family, teachers, tmp_path):
-    source = write_lines(tmp_path / "text.txt", ["was the pizzas The was"])
+    source = write_lines(tmp_path / "text.txt", ["the was the pizzas The was"])
     folders = {"xx": teachers[family][0].source.name, "yy": teachers["partner"][0].source.name}
     spec = spec_of({"teachers": folders, "corpus": {"xx": source, "yy": source}, "seq_len": 24, "mask_rate": 1})
     rows = spec.corpora["xx"].masked(np.array([0]), np.array([0]))
@@ -122,6 +122,13 @@ def test_words_that_both_have_whole_get_the_teachers_targets_unless_their_case_d
     taught = [piece for piece, answer in zip(pieces, rows.teacher_index, strict=True) if answer >= 0]
     assert {"was", "pizzas"} <= set(taught)
     assert family != "uncased" or pieces[pieces.index("pizzas") + 1] not in taught
+
+
+@pytest.mark.parametrize(("version", "taught"), [(1, [True] * 4), (2, [False, True, True, False])])
+def test_the_teacher_gives_no_target_at_either_end_of_its_row(version, taught, world, tmp_path):
+    text = write_lines(tmp_path / "text.txt", ["dar kelb xemx ilma"])
+    values = world.plain(["aa"], corpus={"aa": text}, tokenization="student", mask_rate=1, format_version=version)
+    assert (spec_of(values).corpora["aa"].masked(np.array([0]), np.array([0])).teacher_index >= 0).tolist() == taught
 
 
 def test_roberta_s_space_mark_is_not_the_maltese_letter(teachers):
@@ -140,7 +147,7 @@ def test_control_characters_before_a_document_change_nothing(teachers, tmp_path)
 
 
 def test_both_tokenizations_hold_out_the_same_text_and_mask_at_the_same_rate(world):
-    own, theirs = (spec_of(world.plain(tokenization=it)).corpora["bb"] for it in ("student", "teacher"))
+    own, theirs = (spec_of(world.plain(tokenization=it, mask_rate=0.15)).corpora["bb"] for it in ("student", "teacher"))
     held_out = [token for row in unmasked(theirs.validation().student) for token in row]
     assert len(held_out) > 50
     assert unmasked(own.validation().student)[0][:10] == held_out[:10]

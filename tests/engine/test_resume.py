@@ -65,7 +65,7 @@ def runs(request, world, files, tmp_path_factory):
 
     def settings(kind):
         return [
-            (world.values(targets="tail") if source == "default" else world.plain())
+            (world.values(init_decay=2) if source == "default" else world.plain())
             | TEN_STEPS
             | {"dropout": 0.2, "deepspeed": files(file), "precision": precision}
             | {"cache": cache if source == "cached" else None, "out": folder / f"{kind}-{file}-{source}-{precision}"}

@@ -63,7 +63,7 @@ def test_a_finished_run_says_so_and_changes_nothing(devices, made, world):
     [
         ({"steps": 9, "lr": 0.5}, "--steps was 8, not 9; --lr was 0.001, not 0.5"),
         ({"mask_passes": 1}, "--mask-passes was unset, not 1"),
-        ({"hidden_weight": 0}, "--hidden-weight was 30.0, not 0"),
+        ({"hidden_weight": 0}, "--hidden-weight was 10.0, not 0"),
         ({"precision": "bf16"}, "--precision was fp32, not bf16"),
         ({"dropout": 0.1}, "--dropout was"),
         ({"student": "tiny"}, "--student had hidden_size 16, not 128"),

@@ -11,8 +11,9 @@ import streamdistill
 from streamdistill.config.presets import TEACHERS
 from streamdistill.data import transfer
 from streamdistill.data.collate import Collator
+from streamdistill.engine.init import teacher_aliases
 from streamdistill.teachers.live import Scorer
-from streamdistill.teachers.scores import teacher_scores
+from streamdistill.teachers.scores import best_reading
 from streamdistill.teachers.targets import Teachers
 from tests.support.dense import DenseTeacher, dense_rows
 from tests.support.running import PROGRAM, column, deepspeed, run, spec_of, validations_of
@@ -55,7 +56,9 @@ def test_targets_equal_those_from_dense_logits(corpus):
 
     stock = {language: DenseTeacher(TEACHERS[language]) for language in teachers}
     expected = torch.cat([row.targets for row in dense_rows(batches, stock, spec.union.tokenizer(512))])
-    targets = Teachers(teachers, spec.union, spec.settings, CPU).targets(micro)
+    targets = Teachers(teachers, spec.union, spec.settings.model_copy(update={"targets": "topk"}), CPU, {}, ()).targets(
+        micro
+    )
     dense = torch.zeros_like(expected).scatter_add(1, targets.student_ids[:, 1:], targets.probabilities)
     torch.testing.assert_close(dense, expected, rtol=0, atol=1e-4)
 
@@ -64,7 +67,15 @@ def test_german_bert_is_not_marked_down_for_its_placeholders(corpus):
     spec = spec_of({"teachers": "de", "corpus": corpus("de"), "seq_len": 64, "max_text": "1MB"})
     scorer, rows = Scorer(spec.load_teachers(CPU)["de"], 8, CPU), spec.corpora["de"].validation().teacher.cut(0, 64)
     raw = rows.accuracy(scorer.score(rows).topk_ids[:, 0])
-    assert teacher_scores(scorer.score_with_labels, rows, spec.teachers["de"].vocabulary)["accuracy"] > raw + 0.05
+    assert best_reading(scorer.score_with_labels, rows, spec.teachers["de"].vocabulary).scores["accuracy"] > raw + 0.05
+
+
+def test_german_bert_reads_its_placeholders_in_training_and_english_bert_has_none(corpus):
+    spec = spec_of({"teachers": "en,de", "corpus": [corpus("en"), corpus("de")], "seq_len": 64, "max_text": "1MB"})
+    aliases, tokens = teacher_aliases(spec, spec.load_teachers(CPU), CPU), spec.teachers["de"].vocabulary.tokens
+    assert aliases.keys() == {"de"}
+    found = {token: tokens[aliases["de"][number]] for number, token in tokens.items()}
+    assert (found["."], found[","], found["und"]) == ("[unused_punctuation0]", "[unused_punctuation1]", "und")
 
 
 def train_on_two_ranks(corpus, steps, out):

@@ -24,8 +24,8 @@ from tests.support.running import deepspeed, run
 
 
 def train(*, sgd=False, stop_after=None, **values):
-    def plain_sgd(parameters, lr, *_):
-        return torch.optim.SGD(parameters, lr=lr, fused=True)
+    def plain_sgd(groups, *_):
+        return torch.optim.SGD([{"params": group["params"]} for group in groups], fused=True)
 
     def signalled(self, batch, take=Trainer.train_step):
         if batch.step == stop_after and self.ranks.rank == self.ranks.world_size - 1:

@@ -127,6 +127,7 @@ class World:
         """The same for what a cache or the dense reference can follow: the teachers' tokens, and logits alone."""
         teachers = ",".join(f"{language}={self.teacher(language)}" for language in languages)
         method = {"teachers": teachers, "init": "random", "tokenization": "teacher", "hidden_weight": 0}
+        method |= {"targets": "topk", "kd_weight": "anneal", "loss_weight": 1}
         return self.values(languages, **method | changes)
 
     def flags(self, languages=("aa", "bb"), **changes):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamdistill.data.batch import Rows
-from streamdistill.teachers.scores import teacher_scores
+from streamdistill.teachers.scores import best_reading
 
 
 def scores_of(vocabulary, *positions):
@@ -23,7 +23,7 @@ def scores_of(vocabulary, *positions):
         np.log([list(top.values()) for top in predictions]),
     )
     label_logprobs = np.log([top.get(label, 0.01) for label, top in zip(labels, predictions, strict=True)])
-    return teacher_scores(lambda _: (rows, label_logprobs), rows, vocabulary)
+    return best_reading(lambda _: (rows, label_logprobs), rows, vocabulary).scores
 
 
 def test_a_placeholder_is_read_as_the_token_that_it_stands_for(vocabulary):
@@ -64,4 +64,4 @@ def test_the_teacher_reads_its_own_placeholder_where_that_helps(helps, accuracy,
         labels = np.log([0.01] * 4 + [0.9 if knows else 0.001 if reads_alias else 0.01])
         return replace(rows, topk_ids=top, topk_logprobs=np.log(np.full((5, 1), 0.9))), labels
 
-    assert teacher_scores(score, rows, vocabulary)["accuracy"] == accuracy
+    assert best_reading(score, rows, vocabulary).scores["accuracy"] == accuracy

@@ -28,7 +28,7 @@ def test_inputs_and_targets_equal_those_from_dense_logits(architecture, world, t
         not spec.teachers["aa"].vocabulary.possible[teachers["aa"].predict(micro.teacher["aa"], 8)[0].teacher_ids].all()
     )
 
-    inputs, targets = micro.student, Teachers(teachers, spec.union, spec.settings, CPU).targets(micro)
+    inputs, targets = micro.student, Teachers(teachers, spec.union, spec.settings, CPU, {}, ()).targets(micro)
 
     stock = {language: DenseTeacher(folder) for language, folder in folders.items()}
     expected = list(dense_rows(batches, stock, spec.union.tokenizer(64)))

@@ -9,6 +9,7 @@ from typing import Any
 from streamdistill.config.fields import flag
 from streamdistill.runs import folder as run_folder
 from streamdistill.runs.metrics import read_metrics
+from streamdistill.runs.setbacks import setbacks
 from streamdistill.utils.errors import UserError
 
 Record = dict[str, Any]
@@ -38,6 +39,10 @@ class Run:
     def speed(self) -> float | None:
         """Return the median tokens per second, or None before the first step."""
         return median(record["tokens"] / record["seconds"] for record in self.steps) if self.steps else None
+
+    @property
+    def setbacks(self) -> list[str]:
+        return [*setbacks({record["step"]: record["validation"] for record in self.validations}).values()]
 
     def training(self, value: Callable[[Record], float | None]) -> Series:
         return [(record["step"], found) for record in self.steps if (found := value(record)) is not None]

@@ -1,6 +1,6 @@
 """Resolve `--init` to the model that initializes the student."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from transformers import AutoConfig, BertConfig
 
 from streamdistill.config.settings import Settings
 from streamdistill.models import load as loading
-from streamdistill.models.backbone import misfit
+from streamdistill.models.backbone import SIZE_FIELDS, misfit
 from streamdistill.models.load import TeacherInfo
 from streamdistill.student.init.embeddings import token_ids
 from streamdistill.utils.errors import UserError
@@ -26,6 +26,16 @@ class InitCheckpoint:
 class Backbone:
     model: TeacherInfo | None  # None for random weights
     description: str
+    is_whole: bool = False  # whether the student has all its layers, at their full width
+
+
+@dataclass(frozen=True)
+class Start:
+    """What the defaults go by, of the initial weights."""
+
+    is_pretrained: bool = False
+    is_whole: bool = False
+    copied: Sequence[str] = ()  # the distilled languages whose own teacher the student starts as, whole
 
 
 def find_init_checkpoint(settings: Settings) -> InitCheckpoint | None:
@@ -58,16 +68,17 @@ def choose_backbone(
         init_tokens = token_ids(init_checkpoint.model.vocabulary).keys()
         added, dropped = student_tokens - init_tokens, init_tokens - student_tokens
         changes = f"{len(added):,} tokens are new, and {len(dropped):,} of its own are dropped"
-        return Backbone(init_checkpoint.model, f"the layers of {settings.init}; {changes}")
+        return Backbone(init_checkpoint.model, f"the layers of {settings.init}; {changes}", is_whole=True)
     if settings.init == "random":
         return Backbone(None, "random weights")
     if not teachers and "init" not in settings.model_fields_set:
         return Backbone(None, "random weights, as there is no teacher")
     misfits = []
     for language, teacher in teachers.items():
-        reason = misfit(loading.from_pretrained(AutoConfig, teacher.source, "config"), student)
-        if reason is None:
-            return Backbone(teacher, f"the layers of the '{language}' teacher, {teacher.source.name}")
+        config = loading.from_pretrained(AutoConfig, teacher.source, "config")
+        if (reason := misfit(config, student)) is None:
+            is_whole = all(getattr(config, name) == getattr(student, name) for name in SIZE_FIELDS)
+            return Backbone(teacher, f"the layers of the '{language}' teacher, {teacher.source.name}", is_whole)
         misfits.append(f"that of '{language}' {reason}")
     problem = f"no teacher's layers fit the student: {', and '.join(misfits or ['there is no teacher'])}"
     if "init" in settings.model_fields_set:

@@ -26,7 +26,7 @@ from streamdistill.teachers.cache.manifest import (
     TeacherRecord,
 )
 from streamdistill.teachers.live import Scorer
-from streamdistill.teachers.scores import teacher_scores
+from streamdistill.teachers.scores import best_reading
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import atomic_write, write_json
 
@@ -103,7 +103,7 @@ class CacheWriter:
         scores: dict[str, float] = {}
         if len((rows := self.corpus.validation().teacher).labels):
             (self.folder / VALIDATION).parent.mkdir(exist_ok=True)
-            scores = teacher_scores(self.scorer.score_with_labels, rows, vocabulary)
+            scores = best_reading(self.scorer.score_with_labels, rows, vocabulary).scores
             files[VALIDATION] = self._write(VALIDATION, iter([shards.ScoredBlock(0, 0, self.scorer.score(rows))]))
         teacher = manifest.teacher.model_copy(update={"validation": scores})
         return manifest.model_copy(update={"files": files, "teacher": teacher})
