@@ -18,6 +18,7 @@ import streamdistill
 from streamdistill import Progress
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.config import presets
+from streamdistill.config.settings import FORMAT_VERSION
 from streamdistill.evaluation.loading import load_splits
 from streamdistill.evaluation.protocol import Suite, TaskSettings
 from streamdistill.runs.metrics import read_metrics
@@ -48,16 +49,14 @@ SIZES = {
             "no-distillation": {"kd_weight": 0},
             "no-hidden-states": {"hidden_weight": 0},
             "teacher-tokens": {"tokenization": "teacher"},
-            "tail": {"targets": "tail"},
+            "top-k": {"targets": "topk"},
         },
     ),
-    "base": Size(
-        125_000, 1, (1,), 1e-4, {"lr-2e-4": {"lr": 2e-4}, "lr-2e-4-no-distillation": {"lr": 2e-4, "kd_weight": 0}}
-    ),
+    "base": Size(125_000, 1, (1,), 1e-4, {"defaults": {}, "no-distillation": {"kd_weight": 0}}),
 }
 
 
-def train(data: Path, folder: Path, size: str, variant: str, seed: int, scale: float, progress: Progress) -> None:
+def train(data: Path, folder: Path, size: str, variant: str, scale: float, progress: Progress, **values: Any) -> None:
     steps = round(scale * SIZES[size].tokens / (BATCH_SIZE * SEQ_LEN))
     streamdistill.train(
         teachers=LANGUAGES,
@@ -66,13 +65,12 @@ def train(data: Path, folder: Path, size: str, variant: str, seed: int, scale: f
         steps=steps,
         batch_size=BATCH_SIZE,
         seq_len=SEQ_LEN,
-        seed=seed,
         devices=1,
         eval_every=-(-steps // SIZES[size].validations),
         save_every=0,
         out=folder,
         progress=progress,
-        **SIZES[size].variants[variant],
+        **SIZES[size].variants[variant] | values,
     )
 
 
@@ -126,8 +124,9 @@ def main(
     data: Path,
     out: Annotated[Path, typer.Option()],
     scale: Annotated[float, typer.Option(help="Train on this many times the usual tokens.")] = 1,
-    only: Annotated[str, typer.Option(help="Only runs whose names start so, as in mini-tail-1.")] = "",
+    only: Annotated[str, typer.Option(help="Only runs whose names start so, as in mini-top-k-1.")] = "",
     scoring: Annotated[bool, typer.Option(help="Also evaluate, and write the tables.")] = True,
+    format_version: Annotated[int, typer.Option(help="1 for the first release's defaults.")] = FORMAT_VERSION,
 ) -> None:
     """Run the ablation, and write its tables to tables.md."""
     out.mkdir(parents=True, exist_ok=True)
@@ -137,7 +136,7 @@ def main(
         for name, size in SIZES.items():
             for variant, seed in ((variant, seed) for variant in size.variants for seed in size.seeds):
                 if (run := out / f"{name}-{variant}-{seed}").name.startswith(only):
-                    train(data, run, name, variant, seed, scale, progress)
+                    train(data, run, name, variant, scale, progress, seed=seed, format_version=format_version)
                     held_out.setdefault(f"{name} {variant}", []).append(validation(run))
                     if scoring:
                         figures = score(str(run), tasks(data, out, LANGUAGES, size.fine_tuning_lr, seed), progress)

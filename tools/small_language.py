@@ -102,12 +102,14 @@ def experiments(texts: Texts, plain_steps: int) -> Iterator[tuple[str, Values]]:
 
     both, little = {name: texts.corpus(name) for name in ("en", "de")}, {"de": texts.paragraphs("de", 100)}
     yield "base", of(both) | {"steps": 244}
+    yield "base-weighted", of(both) | {"steps": 244, "loss_weight": "de=3"}
+    yield "mini", of(both) | {"student": "mini", "steps": 490}
+    yield "mini-plain", of(both) | {"student": "mini", "steps": 490, "kd_weight": 0}
     yield "mbert", of(both) | {"init": MBERT, "steps": 120}
     yield "mbert-plain", of(both) | {"init": MBERT, "steps": 120, "kd_weight": 0}
     yield "100kB", of(little) | {"init": MBERT, "steps": 120}
     yield "100kB-plain", of(little) | {"init": MBERT, "steps": plain_steps, "kd_weight": 0}
     yield "100kB-partner", of(both | little) | {"init": MBERT, "steps": 120}
-    yield "100kB-partner-plain", of(both | little) | {"init": MBERT, "steps": plain_steps, "kd_weight": 0}
 
 
 def hidden_token_scores(settings: Settings, student: Path, teacher_scores: Path) -> Values:
@@ -149,7 +151,7 @@ def main(
     data: Path,
     out: Annotated[Path, typer.Option()],
     only: Annotated[str, typer.Option(help="Only runs whose names match this glob, as in 'miniature-*'.")] = "*",
-    plain_steps: Annotated[int, typer.Option(help="Steps without teachers that take as long as 120 with them.")] = 160,
+    plain_steps: Annotated[int, typer.Option(help="Steps without teachers that take as long as 120 with them.")] = 175,
 ) -> None:
     """Run the experiments, and write each one's figures to NAME.json."""
     (out / "texts").mkdir(parents=True, exist_ok=True)

@@ -88,7 +88,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def _whole_identity(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Add the parts that the first release did not record, with the values that its runs have."""
-    unset = {"--validation": None, "--loss-weight": {}, "--embedding-eps": None, "--init-decay": 0}
+    unset: dict[str, Any] = {"--validation": None, "--loss-weight": {}, "--embedding-eps": None, "--init-decay": 0}
     return {"--format-version": 1, "--embedding-lr": stored.get("--lr"), **unset, **stored}
 
 

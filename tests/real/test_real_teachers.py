@@ -56,9 +56,7 @@ def test_targets_equal_those_from_dense_logits(corpus):
 
     stock = {language: DenseTeacher(TEACHERS[language]) for language in teachers}
     expected = torch.cat([row.targets for row in dense_rows(batches, stock, spec.union.tokenizer(512))])
-    targets = Teachers(teachers, spec.union, spec.settings.model_copy(update={"targets": "topk"}), CPU, {}, ()).targets(
-        micro
-    )
+    targets = Teachers(teachers, spec.union, spec.settings, CPU, {}, ()).targets(micro)
     dense = torch.zeros_like(expected).scatter_add(1, targets.student_ids[:, 1:], targets.probabilities)
     torch.testing.assert_close(dense, expected, rtol=0, atol=1e-4)
 
