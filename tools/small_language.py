@@ -108,6 +108,7 @@ def experiments(texts: Texts, plain_steps: int) -> Iterator[tuple[str, Values]]:
     yield "mbert", of(both) | {"init": MBERT, "steps": 120}
     yield "mbert-plain", of(both) | {"init": MBERT, "steps": 120, "kd_weight": 0}
     yield "100kB", of(little) | {"init": MBERT, "steps": 120}
+    yield "100kB-start", of(little) | {"init": MBERT, "steps": 1, "lr": 0}
     yield "100kB-plain", of(little) | {"init": MBERT, "steps": plain_steps, "kd_weight": 0}
     yield "100kB-partner", of(both | little) | {"init": MBERT, "steps": 120}
 

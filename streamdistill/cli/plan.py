@@ -61,7 +61,7 @@ def _tables(plan: "Plan") -> Iterator[Table]:
                 "language": name,
                 "documents": f"{language.documents:,}",
                 "sequences": f"{language.sequences:,}",
-                "held out": f"{language.validation_sequences:,}",
+                "for validation": f"{language.validation_sequences:,}",
                 "teacher's row": f"{language.teacher_seq_len:,} tokens" if language.health else "",
                 "share of text": f"{language.natural_share:.1%}",
                 f"share at α = {plan.alpha:g}": f"{language.share:.1%}",
