@@ -141,9 +141,9 @@ def hidden_token_scores(settings: Settings, student: Path, teacher_scores: Path)
     return figures
 
 
-def tagging(model: Path, data: Path, progress: Progress) -> list[float]:
+def tagging(model: Path, data: Path, progress: Progress) -> list[float | None]:
     """Return the mean and standard deviation of German POS accuracy, after short fine-tunings on little data."""
-    short = {"max_train": 100, "max_eval": 300, "epochs": 3, "batch_size": 8, "lr": 1e-4, "seeds": "1,2,3"}
+    short: Values = {"max_train": 100, "max_eval": 300, "epochs": 3, "batch_size": 8, "lr": 1e-4, "seeds": "1,2,3"}
     found = streamdistill.evaluate(model=str(model), task="pos", data=str(data), progress=progress, **short)
     return next([result.mean, result.std] for result in found.results if result.metric == "accuracy")
 
@@ -162,7 +162,7 @@ def main(
                 continue
             if not (result := out / f"{name}.json").exists():
                 # Only a language without a teacher is scored by the run's own validation.
-                common = {"batch_size": 16, "seq_len": SEQ_LEN, "seed": 1, "devices": 1, "save_every": 0}
+                common: Values = {"batch_size": 16, "seq_len": SEQ_LEN, "seed": 1, "devices": 1, "save_every": 0}
                 common |= {"eval_every": values["steps"] * ("it" in values["teachers"]), "out": out / name}
                 model = streamdistill.train(settings := Settings(**common | values), progress=progress)
                 records = read_metrics(out / name)
