@@ -10,7 +10,7 @@ from streamdistill.cli.options import INPUT_FLAGS, with_settings
 from streamdistill.cli.terminal import TerminalProgress, terminal_progress
 from streamdistill.config.settings import Settings
 
-_CACHE_FLAGS = INPUT_FLAGS - {"validation"} | {"seq_len", "mask_rate", "seed", "top_k", "devices", "precision"}
+_CACHE_FLAGS = INPUT_FLAGS | {"seq_len", "mask_rate", "seed", "top_k", "devices", "precision"}
 _CACHE_HELP = {
     "mask_passes": "Masks to store for each row. Default: 1.",
     "micro_batch_size": "Rows in one call of a teacher.",
@@ -19,7 +19,7 @@ _CACHE_HELP = {
 _EVALUATION_HELP = "Also show what `evaluate --json` wrote. Repeats. A run's own evaluation*.json is shown anyway."
 
 
-@with_settings(shown={*INPUT_FLAGS, "cache", "recipe", "init", "tokenization", "extend_vocab"})
+@with_settings(shown={*INPUT_FLAGS, "validation", "cache", "recipe", "init", "tokenization", "extend_vocab"})
 def prepare(settings: Settings) -> None:
     """Download the teachers and corpora and tokenize them, with no GPU. Training then needs no network."""
     with terminal_progress() as progress:

@@ -12,7 +12,7 @@ from rich.markup import escape
 from streamdistill.config.fields import Checked, flag
 from streamdistill.config.settings import BY_LANGUAGE, READING_OPTIONS, Settings
 
-INPUT_FLAGS = {"teachers", "corpus", "validation", *READING_OPTIONS, "work_dir"}
+INPUT_FLAGS = {"teachers", "corpus", *READING_OPTIONS, "work_dir"}
 _PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
 
 Command = Callable[..., None]

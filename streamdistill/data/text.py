@@ -104,8 +104,7 @@ class CorpusText:
                 {"text_bytes": sample.text_bytes, "text_passages": sample.text_passages} if sample else {}
             )
 
-        identity = [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None]
-        return store.TokenStore.open(self._stored("tokens", identity, build))
+        return store.TokenStore.open(self._stored("tokens", _tokenizers_identity(vocabulary, union), build))
 
     def unseen_tokens(
         self, corpus: "CorpusText", vocabulary: TeacherVocabulary, union: UnionVocabulary | None
@@ -126,7 +125,7 @@ class CorpusText:
                 raise UserError(f"{', '.join(self.sources)} holds no text that the corpus lacks; name other text")
             return summary | {"repeated_share": 1 - fmean(line in unseen for line in lines)}
 
-        identity = [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None, corpus._identity]
+        identity = [*_tokenizers_identity(vocabulary, union), corpus._identity]
         return store.TokenStore.open(self._stored("tokens", identity, build))
 
     def _stored_json(self, kind: str, identity: list[Any], compute: Callable[[], Any]) -> Any:
@@ -197,3 +196,7 @@ class CorpusText:
     def _reading(self, task: str) -> Iterator[Iterator[list[Passage]]]:
         with self._progress.task(f"{task} {self._language}", sum(part.size for part in self._parts)) as advance:
             yield passage_batches(self._parts, self._version, advance)
+
+
+def _tokenizers_identity(vocabulary: TeacherVocabulary, union: UnionVocabulary | None) -> list[Any]:
+    return [vocabulary.fingerprint, vocabulary.size, union.fingerprint if union else None]

@@ -23,9 +23,13 @@ class LanguageWeights:
     kd_weight: Literal["anneal"] | float
 
     @property
+    def repeats(self) -> float:
+        return self.passes * self.loss_weight
+
+    @property
     def true_token_repeats(self) -> float:
         """The passes, counted by the weight that the true tokens have in them."""
-        return self.passes * self.loss_weight * (0.5 if self.kd_weight == "anneal" else 1 - self.kd_weight)
+        return self.repeats * (0.5 if self.kd_weight == "anneal" else 1 - self.kd_weight)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def choose_method(settings: Settings, rows: Mapping[str, int], shares: Mapping[s
     lr = _given_or(settings.lr, _default_lr(settings, start))
     raised_lr = max(lr, min(round(_EMBEDDING_LR_SCALE * lr, 12), _MAX_EMBEDDING_LR))
     # A few rows, often repeated, cannot keep the student from drifting away from their teacher on all other text.
-    drifts = any(languages[name].passes * languages[name].loss_weight > _MANY_REPEATS for name in start.copied)
+    drifts = any(languages[name].repeats > _MANY_REPEATS for name in start.copied)
     memorises = any(weights.true_token_repeats > _MANY_REPEATS for weights in languages.values())
     return Method(
         languages=languages,
