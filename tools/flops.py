@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from streamdistill.analysis.timing import timed
 from streamdistill.data.batch import Batch, Rows
 from streamdistill.engine.spec import RunSpec
-from streamdistill.models.load import from_pretrained
+from streamdistill.models.source import load_pretrained
 
 _SIDE = {"cpu": 1536, "cuda": 8192}  # of square matrices that reach the device's best rate
 
@@ -31,7 +31,7 @@ def step_flops(spec: RunSpec, batches: Mapping[str, Batch]) -> int:
     for language, batch in batches.items():
         total += 3 * forward_flops(spec.student, batch.student)
         if language in spec.live_distilled:
-            teacher = from_pretrained(AutoConfig, spec.teachers[language].source, "config")
+            teacher = load_pretrained(AutoConfig, spec.teachers[language].source, "config")
             projection = 2 * int(batch.student.lengths.sum()) * spec.student.hidden_size * teacher.hidden_size
             total += forward_flops(teacher, batch.teacher) + 3 * projection * (language in spec.projected)
     return total

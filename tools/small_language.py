@@ -27,8 +27,8 @@ from streamdistill.data.masking import mask_keys
 from streamdistill.data.packing import StudentTokenizedRows
 from streamdistill.data.store import TokenStore
 from streamdistill.distributed import hardware
-from streamdistill.engine.languages import unite_languages
 from streamdistill.engine.prepare import prepare
+from streamdistill.engine.spec import plan_spec
 from streamdistill.models import load as loading
 from streamdistill.runs.metrics import read_metrics
 from streamdistill.teachers.live import Scorer, load_teachers
@@ -116,7 +116,7 @@ def experiments(texts: Texts, plain_steps: int) -> Iterator[tuple[str, Values]]:
 def hidden_token_scores(settings: Settings, student: Path, teacher_scores: Path) -> Values:
     """Score the student, and each teacher on its own tokens, where the same text has become the mask token."""
     device, languages, figures = hardware.local_device(), prepare(settings, Progress()), {}
-    union, dtype = unite_languages(languages, settings), hardware.DTYPES[hardware.choose_precision("auto", device)]
+    union, dtype = plan_spec(settings, 1, Progress()).union, hardware.DTYPES[hardware.choose_precision("auto", device)]
 
     def score(model: loading.TeacherInfo, rows: Rows) -> dict[str, float]:
         scorer = Scorer(load_teachers({"": model.source}, dtype, device)[""], 1, device)

@@ -8,7 +8,7 @@ from streamdistill.data.batch import Batch, Rows
 from streamdistill.data.corpus import CorpusFacts, RowSource, sample_rows
 from streamdistill.teachers.live import Scorer
 from streamdistill.teachers.scores import find_aliases, teacher_accuracy
-from streamdistill.vocabulary.teacher import TeacherVocabulary
+from streamdistill.vocabulary.union import UnionVocabulary
 
 _SAMPLE_TOKENS = 16_384
 
@@ -34,10 +34,10 @@ def top_k_mass(scored: Rows, k: int) -> float:
 
 
 def measure_health(
-    batch: Batch, scorer: Scorer | None, k: int, facts: CorpusFacts, vocabulary: TeacherVocabulary
+    batch: Batch, scorer: Scorer | None, k: int, facts: CorpusFacts, union: UnionVocabulary, language: str
 ) -> Health:
     """Judge a teacher by a batch, which holds its stored predictions if there is no `scorer`."""
-    scored = scorer.score(batch.teacher) if scorer else batch.teacher
+    scored, vocabulary = scorer.score(batch.teacher) if scorer else batch.teacher, union.teachers[language]
     accuracy = teacher_accuracy(scored, vocabulary)
     if scorer and (aliases := find_aliases(scored, vocabulary)) is not None:
         rewritten = replace(scored, input_ids=aliases[scored.input_ids])
@@ -50,6 +50,6 @@ def measure_health(
         accuracy=accuracy,
         top_k_mass=top_k_mass(scored, k),
         unknown_share=facts.unknown_share,
-        impossible_share=int((~vocabulary.possible[first_choices]).sum()) / masked,
+        impossible_share=int((~union.valid(language)[first_choices]).sum()) / masked,
         taught_share=int((batch.teacher_index >= 0).sum()) / max(len(batch.teacher_index), 1),
     )

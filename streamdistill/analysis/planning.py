@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from streamdistill.analysis.health import Health, measure_health, sample
 from streamdistill.config.settings import Settings
 from streamdistill.distributed import hardware, launch
-from streamdistill.engine.spec import plan_spec
+from streamdistill.engine.spec import RunSpec, plan_spec
+from streamdistill.models.configs import class_name
+from streamdistill.models.families import family_of
 from streamdistill.teachers.live import Scorer
 from streamdistill.utils.files import folder_bytes
 from streamdistill.utils.progress import Progress
@@ -41,6 +43,8 @@ class Plan:
     languages: dict[str, LanguagePlan]
     union_vocabulary: int
     student_parameters: int
+    architecture: str  # the student's, and why
+    tokenizer: str  # the student's, and why
     start: str  # where the initial weights come from
     steps: int
     batch_size: int
@@ -82,7 +86,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
                 cached=language in spec.cached,
                 architecture=teacher.architecture,
                 parameters=teacher.parameters,
-                vocabulary=len(teacher.vocabulary.tokens),
+                vocabulary=spec.union.token_count(language),
                 learned=len(spec.learned[language]),
                 overlap={other: spec.union.overlap(language, other) for other in spec.teachers if other != language},
                 documents=corpus.facts.documents,
@@ -94,7 +98,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
                 loss_weight=spec.method.languages[language].loss_weight,
                 kd_weight=spec.method.languages[language].kd_weight,
                 teacher_seq_len=batch.teacher.length,
-                health=measure_health(batch, scorer, settings.top_k, corpus.facts, teacher.vocabulary)
+                health=measure_health(batch, scorer, settings.top_k, corpus.facts, spec.union, language)
                 if teacher.exists
                 else None,
             )
@@ -115,6 +119,8 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         languages=languages,
         union_vocabulary=len(spec.union),
         student_parameters=spec.student_parameters,
+        architecture=_architecture(spec),
+        tokenizer=spec.tokenizer.description,
         start=spec.backbone.description,
         steps=settings.steps,
         batch_size=settings.batch_size,
@@ -122,7 +128,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         alpha=settings.alpha,
         top_k=settings.top_k,
         lr=spec.method.lr,
-        dropout=spec.training_config.hidden_dropout_prob,
+        dropout=spec.dropout,
         init_decay=spec.method.init_decay,
         tokenization=settings.tokenization,
         matched=spec.matched,
@@ -143,3 +149,13 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         device_memory=hardware.memory_per_rank(device, ranks),
         disk=disk | {"total": sum(disk.values())},
     )
+
+
+def _architecture(spec: RunSpec) -> str:
+    student, backbone = spec.student, spec.backbone
+    if backbone.architecture:
+        reason = f"as {backbone.architecture.model.source.name} is one"
+    else:
+        reason = "as its first layers fit one" if backbone.model else "as it starts from no model"
+    step = "" if family_of(student) else "; it trains through its stock forward pass, which is slower"
+    return f"{class_name(student)} of {student.num_hidden_layers} × {student.hidden_size}, {reason}{step}"

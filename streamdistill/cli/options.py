@@ -12,7 +12,7 @@ from rich.markup import escape
 from streamdistill.config.fields import Checked, flag
 from streamdistill.config.settings import BY_LANGUAGE, READING_OPTIONS, Settings
 
-INPUT_FLAGS = {"teachers", "corpus", *READING_OPTIONS, "work_dir"}
+INPUT_FLAGS = {"teachers", "trust_remote_code", "corpus", *READING_OPTIONS, "work_dir"}
 _PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
 
 Command = Callable[..., None]
@@ -75,7 +75,7 @@ def field_flags(
         if extra is None:
             continue
         panel = panels.get(name, panel)
-        default = extra["shown"] or (None if field.is_required() else field.default)
+        default = extra["shown"] or (None if field.is_required() or field.annotation is bool else field.default)
         if isinstance(default, dict):
             default = next(iter(default.values()), None)
         text = (helps or {}).get(name) or f"{field.description}{'' if default is None else f' Default: {default}.'}"
@@ -83,5 +83,6 @@ def field_flags(
         option = typer.Option(
             flag(name), metavar=extra["metavar"], help=escape(text), rich_help_panel=panel, hidden=hidden
         )
-        flags[name] = Annotated[list[str] | None if name in repeating else str | None, option]
+        kind = bool if field.annotation is bool else list[str] if name in repeating else str
+        flags[name] = Annotated[kind | None, option]
     return flags

@@ -31,14 +31,16 @@ def plan(settings: Settings, context: typer.Context, json: JsonFile = None) -> N
         progress.console.print()
         for part in _tables(result):
             progress.console.print(part)
-        progress.note(f"The student starts from {result.start}.")
+        progress.note(f"The student is a {result.architecture}.")
+        progress.note(f"It has {result.tokenizer}.")
+        progress.note(f"It starts from {result.start}.")
     save_json(json, asdict(result))
 
 
 def _tables(plan: "Plan") -> Iterator[Table]:
     languages = plan.languages.items()
     yield table(
-        f"Teachers: their union has {plan.union_vocabulary:,} tokens",
+        f"Teachers: the student has {plan.union_vocabulary:,} tokens",
         (
             {
                 "language": name,

@@ -20,6 +20,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
 WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
+TRUST_HELP = "Run the code that a model brings. On the Hub, name it as ID@COMMIT."
 READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
 _ALSO_FOR_ALL = ("kd_weight", "loss_weight", *READING_OPTIONS)
 BY_LANGUAGE = ("corpus", "validation", "share", "extend_vocab", *_ALSO_FOR_ALL)
@@ -57,7 +58,7 @@ def _default_kd_weight(earlier: Mapping[str, Any]) -> KdWeight:
 def _default_hidden_weight(earlier: dict[str, Any]) -> float:
     if _is_plain(earlier):
         return 30.0
-    return 10.0 if earlier.get("init") in ("teachers", "random") else 0.0
+    return 10.0 if earlier.get("init") in ("teachers", "random") or earlier.get("student") != "base" else 0.0
 
 
 def _default_warmup(earlier: dict[str, Any]) -> float:
@@ -73,6 +74,7 @@ class Settings(Checked):
         "LANG[=MODEL],…",
         f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id, a folder or none.",
     )
+    trust_remote_code: bool = option(False, "", TRUST_HELP)
     corpus: dict[str, tuple[str, ...]] = option(
         {}, "LANG=SOURCE", "A file, folder, glob or hf:NAME[:CONFIG]. Repeats.", "the language's Wikipedia"
     )
@@ -99,8 +101,12 @@ class Settings(Checked):
     )
 
     recipe: Literal["thesis"] | None = option(None, "thesis", "The published method. A flag beside it wins.")
-    student: str = option("base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.")
-    init: str = option("teachers", "teachers|random|MODEL", "The initial weights. MODEL is a BERT's Hub id or folder.")
+    student: str = option(
+        "base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.", "base; with --init MODEL, its size"
+    )
+    init: str = option(
+        "teachers", "teachers|random|MODEL", "The initial weights. MODEL is any masked LM, whose architecture it keeps."
+    )
     tokenization: Literal["teacher", "student"] = option(
         _default_tokenization,
         "teacher|student",
@@ -108,7 +114,7 @@ class Settings(Checked):
         "student; with a cache, teacher",
     )
     vocabulary: Literal["union", "used"] = option(
-        "union", "union|used", "All of the teachers' tokens, or those that the corpora use and every character."
+        "union", "union|used", "All tokens, or those that the corpora use and every character."
     )
     extend_vocab: dict[str, Annotated[int, Field(ge=1, le=1_000_000)]] = option(
         {}, "LANG=N", "Learn N new tokens from a language's corpus. Repeats.", "up to 30,000 if it has no vocabulary"
@@ -142,7 +148,7 @@ class Settings(Checked):
         _default_hidden_weight,
         "X",
         "Weight, times λ, of matching the live teachers' hidden states.",
-        "10; with --init MODEL, 0",
+        "10; with --init MODEL and no smaller --student, 0",
         ge=0,
     )
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)

@@ -14,7 +14,6 @@ from streamdistill.data.masking import mask_keys
 from streamdistill.data.packing import StudentTokenizedRows, TeacherTokenizedRows
 from streamdistill.data.store import TokenStore
 from streamdistill.utils.errors import UserError
-from streamdistill.vocabulary.rules import STUDENT_SPECIAL
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -84,10 +83,10 @@ class Corpus:
             frequency = _frequency_scores(counts, possible, self.validation().student)
         else:
             counts = _counts_without(store.counts, store.tokens, excluded)
-            frequency = _frequency_scores(counts, vocabulary.possible, self.validation().teacher)
+            frequency = _frequency_scores(counts, union.valid(language), self.validation().teacher)
         sources, options = settings.sources(language), settings.reading_options(language)
         self.facts = CorpusFacts(
-            sources, options, store.fingerprint, store.documents, unknown_share(store, vocabulary), frequency
+            sources, options, store.fingerprint, store.documents, unknown_share(store, vocabulary, union), frequency
         )
 
     def __len__(self) -> int:
@@ -117,10 +116,10 @@ def sample_rows(corpus: RowSource, count: int) -> Batch:
     return corpus.masked(rows, np.zeros_like(rows))
 
 
-def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary | None) -> float:
+def unknown_share(store: TokenStore, vocabulary: TeacherVocabulary | None, union: UnionVocabulary | None) -> float:
     """Return the share of [UNK] in the teacher's tokens or in the student's, whichever is higher."""
     sides = [(store.counts, vocabulary.special)] if vocabulary else []
-    sides += [(store.student_counts, STUDENT_SPECIAL)] if store.student_dtype else []
+    sides += [(store.student_counts, union.stored_special)] if union and store.student_dtype else []
     shares = (float(counts[ids.unk] / max(counts.sum() - counts[ids.sep], 1)) for counts, ids in sides)
     return max(shares, default=0.0)
 
@@ -134,7 +133,7 @@ def _student_counts(
     counts = np.bincount(union.renumbered, stored, minlength=len(union)).astype(np.int64)
     possible = counts > 0
     possible[union.lookups[language][union.ordinary_ids[language]]] = True
-    possible[list(STUDENT_SPECIAL)] = False
+    possible[list(union.special)] = False
     return counts, possible
 
 

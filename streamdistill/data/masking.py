@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from streamdistill.data import rng
 from streamdistill.data.batch import Batch, Rows, attention_mask
-from streamdistill.vocabulary.rules import STUDENT_SPECIAL
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -65,7 +64,7 @@ def mask_segments(
     )
     maskable = np.zeros(student.ids.size, dtype=np.bool_)
     maskable[student_segments] = True
-    maskable[student_segments[student.ids < len(STUDENT_SPECIAL)]] = False
+    maskable[student_segments[np.isin(student.ids, union.special)]] = False
     chosen = _choose(maskable.reshape(student.ids.shape), keys, rate).ravel()
 
     def mask(
@@ -77,11 +76,11 @@ def mask_segments(
         random_ids = lookup[random_ids] if to_student else random_ids
         return _masked(side.ids, side.lengths, positions, _actions(keys, row, segment), mask_id, random_ids)
 
-    is_text = ~vocabulary.blank.take(teacher.ids)
+    is_text = ~union.blank(language).take(teacher.ids)
     student_positions = np.flatnonzero(chosen.take(student_segments))
     teacher_positions = np.flatnonzero(chosen.take(teacher_segments) & is_text)
     student_masked, teacher_masked = student_segments.take(student_positions), teacher_segments.take(teacher_positions)
-    student_rows = mask(student, student_positions, student_masked, STUDENT_SPECIAL.mask, to_student=True)
+    student_rows = mask(student, student_positions, student_masked, union.special.mask, to_student=True)
     teacher_rows = mask(teacher, teacher_positions, teacher_masked, vocabulary.special.mask, to_student=False)
 
     # Both sides' first tokens of a segment start at the same character. The teacher teaches where they are one token.

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from streamdistill.data.batch import Batch
 from streamdistill.data.masking import SegmentedRows, mask_segments, mask_tokens
 from streamdistill.data.store import SegmentIndex, TokenStore
-from streamdistill.vocabulary.rules import STUDENT_SPECIAL
 from streamdistill.vocabulary.teacher import SpecialIds
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -98,7 +97,7 @@ class StudentTokenizedRows:
             self._student_segments.place_of(segments),
             self._teacher_segments.place_of(segments),
         )
-        self._student = PackedRows(store.student_tokens, student_spans, STUDENT_SPECIAL, seq_len)
+        self._student = PackedRows(store.student_tokens, student_spans, union.stored_special, seq_len)
         teacher_seq_len = _teacher_seq_len(store, seq_len, teacher_max_length)
         self._teacher = PackedRows(store.tokens, teacher_spans, union.teachers[language].special, teacher_seq_len)
 

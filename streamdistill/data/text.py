@@ -28,7 +28,8 @@ from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import atomic_write, write_json
 from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary import learning
-from streamdistill.vocabulary.forms import in_every_form
+from streamdistill.vocabulary.editing import TokenizerFile
+from streamdistill.vocabulary.merges import learn_merges
 from streamdistill.vocabulary.rules import TextRules
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
@@ -51,9 +52,9 @@ class CorpusText:
         self._identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
 
     def characters(self) -> str:
-        """Return every character of the text that the run reads, in all of its Unicode forms."""
+        """Return every character of the text that the run reads."""
         if self._version > 1 and not self._sample:
-            return in_every_form(self._survey.characters)
+            return self._survey.characters
 
         def build(folder: Path) -> dict[str, Any]:
             found = CharacterSet()
@@ -64,7 +65,7 @@ class CorpusText:
             return {}
 
         found = np.load(self._stored("characters", [], build) / _CHARACTERS)
-        return in_every_form("".join(map(chr, found.tolist())))
+        return "".join(map(chr, found.tolist()))
 
     def learn_tokens(self, count: int, rules: TextRules, beside: TeacherVocabulary | None = None) -> list[str]:
         """Learn up to `count` WordPiece tokens that `beside` lacks."""
@@ -79,6 +80,16 @@ class CorpusText:
                 return learning.learn_tokens(texts, characters, rules, count, known)
 
         return self._stored_json("entries", [count, rules.identity, beside and beside.fingerprint], learn)
+
+    def learn_merges(self, count: int, rules: TextRules, kept: TeacherVocabulary) -> list[str]:
+        """Learn up to `count` tokens for a kept tokenizer that is no WordPiece."""
+
+        def learn() -> list[str]:
+            file = TokenizerFile.of(kept, rules).spelling(self.characters())
+            with self._learning_text() as sample:
+                return learn_merges(learning.within_memory(sample), file, count)
+
+        return self._stored_json("entries", ["merges", count, rules.identity, kept.fingerprint], learn)
 
     def learn_spellings(self, vocabulary: TeacherVocabulary) -> dict[str, list[str]]:
         """Return how the corpus spells the tokens of a vocabulary that has no marks."""

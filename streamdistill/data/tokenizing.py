@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Encoding
 
 from streamdistill.data import store
 from streamdistill.data.passages import Passage
 from streamdistill.data.prefetch import prefetch
 from streamdistill.data.store import SegmentIndexWriter
-from streamdistill.vocabulary.alignment import segment_starts
-from streamdistill.vocabulary.rules import STUDENT_SPECIAL, with_long_words_split
+from streamdistill.vocabulary.alignment import segment_starts, split_equal_segments
+from streamdistill.vocabulary.rules import with_long_words_split
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -42,7 +43,7 @@ def write_tokens(
             stack.enter_context((folder / store.TOKENS).open("wb")), vocabulary.size, vocabulary.special.sep
         )
         passage_file = stack.enter_context((folder / store.PASSAGES).open("wb"))
-        student = _StudentWriter(folder, union, stack) if union else None
+        student = _StudentWriter(folder, union, vocabulary, stack) if union else None
         for batch in prefetch(batches, depth=2):
             kept, index, written = list[Kept](), [], tokens.written
             encodings = encode([passage.text for passage in batch], add_special_tokens=False)
@@ -54,9 +55,9 @@ def write_tokens(
                     kept.append((passage, encoding, closes))
                     index.append((passage.hash, written, written + count, passage.bytes, passage.spare))
                     written += count
-            tokens.write(kept)
+            teacher_ids = tokens.write(kept)
             if student and kept:
-                student.write(kept)
+                student.write(kept, teacher_ids)
             passages = np.array(index, dtype=store.PASSAGE)
             passage_file.write(passages.tobytes())
             text_digest.update(passages["hash"].tobytes())
@@ -81,27 +82,30 @@ class _TokenWriter:
         self.dtype = "<u2" if vocab_size <= 2**16 else "<u4"
         self.counts, self.written = np.zeros(vocab_size, np.int64), 0
 
-    def write(self, kept: list[Kept]) -> None:
+    def write(self, kept: list[Kept]) -> NDArray[Any]:
         pieces = (encoding.ids + [self._separator] * closes for _, encoding, closes in kept)
         ids = np.fromiter(chain.from_iterable(pieces), dtype=self.dtype)
         self._file.write(ids.tobytes())
         self.counts += np.bincount(ids, minlength=len(self.counts))
         self.written += len(ids)
+        return ids
 
 
 class _StudentWriter:
-    def __init__(self, folder: Path, union: UnionVocabulary, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, union: UnionVocabulary, teacher: TeacherVocabulary, stack: ExitStack) -> None:
         names = (store.STUDENT_TOKENS, store.STUDENT_SEGMENTS, store.TEACHER_SEGMENTS)
         token_file, *index_files = (stack.enter_context((folder / name).open("wb")) for name in names)
         self._folder, self._tokenizer = folder, union.text_tokenizer
-        self._tokens = _TokenWriter(token_file, len(union), STUDENT_SPECIAL.sep)
+        self._tokens = _TokenWriter(token_file, len(union), union.special.sep)
+        language = next(language for language, vocabulary in union.teachers.items() if vocabulary is teacher)
+        self._lookup = union.lookups[language] if union.is_kept else None
         self._segment_writers = [*map(SegmentIndexWriter, index_files)]
 
-    def write(self, kept: list[Kept]) -> None:
+    def write(self, kept: list[Kept], teacher_ids: NDArray[Any]) -> None:
         texts = [passage.text for passage, _, _ in kept]
         encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
         student = [(passage, encoding, closes) for (passage, _, closes), encoding in zip(kept, encodings, strict=True)]
-        self._tokens.write(student)
+        student_ids = self._tokens.write(student)
         spans = (
             [
                 encoding.offsets + [(len(passage.text), len(passage.text) + 1)] * closes
@@ -109,8 +113,11 @@ class _StudentWriter:
             ]
             for side in (student, kept)
         )
-        for writer, starts in zip(self._segment_writers, segment_starts(texts, *spans), strict=True):
-            writer.write(starts)
+        starts = segment_starts(texts, *spans)
+        if self._lookup is not None:
+            starts = split_equal_segments(starts, student_ids, self._lookup[teacher_ids])
+        for writer, own_starts in zip(self._segment_writers, starts, strict=True):
+            writer.write(own_starts)
 
     def finish(self) -> str:
         for writer in self._segment_writers:

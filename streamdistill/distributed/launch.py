@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from streamdistill.config.fields import flag
+from streamdistill.config.fields import flag, listed
 from streamdistill.config.settings import Settings
 from streamdistill.distributed import hardware
 from streamdistill.distributed.ranks import LAUNCHER_MODULE, SIGNALS
@@ -81,12 +81,13 @@ def _supervise(arguments: list[str], environment: Mapping[str, str]) -> int:
 def _as_flags(settings: Settings) -> Iterator[str]:
     """Yield the explicitly given settings as command-line flags."""
     for name, value in settings.given().items():
+        if isinstance(value, bool):
+            yield from [flag(name)] * value
+            continue
         if name == "teachers":
             values = [",".join(f"{language}={model}" for language, model in value.items())]
-        elif name == "corpus":
-            values = [f"{language}={source}" for language, sources in value.items() for source in sources]
         elif isinstance(value, dict):
-            values = [f"{language}={item}" for language, item in value.items()]
+            values = [f"{language}={item}" for language, items in value.items() for item in listed(items)]
         else:
             values = [value]
         yield from (f"{flag(name)}={item}" for item in values)

@@ -17,7 +17,8 @@ from streamdistill.engine.gradients import GradientReducer
 from streamdistill.engine.optimizer import INITIAL, adamw, clip_in_update, decay_to_initial, parameter_groups
 from streamdistill.engine.parallel import deepspeed_config
 from streamdistill.engine.spec import RunSpec
-from streamdistill.models.backbone import BIAS, WORDS
+from streamdistill.models.stock import short_length
+from streamdistill.models.weights import token_axes
 from streamdistill.runs.checkpoints import TrainState
 from streamdistill.student.model import Student, StudentOutput
 from streamdistill.utils.errors import UserError
@@ -49,7 +50,9 @@ class Backend:
         settings, parallel = spec.settings, spec.parallel
         config = deepspeed_config(settings, spec.deepspeed, parallel)
         self._parameters, self._cuda_graphs = dict(student.named_weights()), settings.cuda_graphs == "on"
-        groups = parameter_groups(self._parameters, spec.method, settings.weight_decay)
+        self._constants, self._token_axes = student.constants, token_axes(spec.student)
+        self._idle_length = short_length(spec.student)
+        groups = parameter_groups(self._parameters, self._token_axes, spec.method, settings.weight_decay)
         self._peak_rates, self._init_decay = [group["lr"] for group in groups], spec.method.init_decay / settings.steps
         self._optimizer = adamw(groups, spec.deepspeed.adam, parallel.zero_stage)
         self._state_keys = [*_ADAM_STATE]
@@ -97,7 +100,7 @@ class Backend:
 
     def weights(self, keep: bool) -> dict[str, Tensor]:
         """Copy the whole fp32 weights to the host of the rank that is to `keep` them."""
-        return {name: tensor.to("cpu", copy=True) for name, tensor in self._gathered(None) if keep}
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self._gathered(None) if keep} | self._constants
 
     def state(self, step: int, skipped_steps: int, keep: bool) -> TrainState:
         """Copy all that a checkpoint holds, in a form that is the same for every ZeRO stage and number of ranks."""
@@ -134,16 +137,16 @@ class Backend:
 
     def _keep_initial(self, weights: Mapping[str, Tensor], new_tokens: list[int]) -> None:
         for name, parameter in self._parameters.items():
-            free_rows = torch.tensor(new_tokens if name in (WORDS, BIAS) else [], dtype=torch.long)
-            self._scatter(parameter, weights[name].index_fill(0, free_rows, 0), INITIAL)
+            free_rows = torch.tensor(new_tokens if name in self._token_axes else [], dtype=torch.long)
+            self._scatter(parameter, weights[name].index_fill(self._token_axes.get(name, 0), free_rows, 0), INITIAL)
 
     def _idle_step(self) -> None:
         """Update by zero. The optimizer's state, and DeepSpeed's maps into it, exist only after a first step."""
         engine = self.engine
         self.scale_lr(0.0)
-        ids = torch.ones((1, 1), dtype=torch.long, device=engine.device)
+        ids = torch.ones((1, self._idle_length), dtype=torch.long, device=engine.device)
         for _ in range(engine.gradient_accumulation_steps()):
-            logprobs, projected, _ = self.forward(Rows(ids, None, ids[0] - 1, ids[0]), ids)
+            logprobs, projected, _ = self.forward(Rows(ids, None, ids[:, 0] - 1, ids[:, 0]), ids[:, :1])
             self.backward(torch.stack([output.float().sum() for output in (logprobs, *projected.values())]).sum() * 0)
             self.step()
         if engine.zero_optimization_stage() in (1, 2):

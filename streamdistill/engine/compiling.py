@@ -52,7 +52,7 @@ def checked_compiler(
 def _problem(
     spec: RunSpec, student: Student, loss_sums: LossSums, examples: Iterable[MicroBatch], compiler: Compiler
 ) -> str | None:
-    parameters = list(student.parameters())
+    parameters = [parameter for _, parameter in student.named_weights()]
     if spec.parallel.zero_stage and parameters[0].is_cuda and sum(map(misaligns, parameters)) > 1:
         return "compiled kernels need widths that are multiples of 8 under ZeRO 1 to 3"
     limits = _LIMITS[spec.parallel.precision]
@@ -79,6 +79,6 @@ def _losses_and_gradients(
     student.zero_grad()
     sums = loss_sums(micro, compiler)
     (sums.sum() / len(micro.student.labels)).backward()
-    gradients = torch.cat([parameter.grad.float().flatten() for parameter in student.parameters()])  # type: ignore[union-attr]
+    gradients = torch.cat([parameter.grad.float().flatten() for _, parameter in student.named_weights()])  # type: ignore[union-attr]
     student.zero_grad()
     return sums.detach(), gradients

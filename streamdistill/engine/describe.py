@@ -13,6 +13,7 @@ from streamdistill.config.fields import flag
 from streamdistill.config.settings import READING_OPTIONS, kd_weight_text
 from streamdistill.distributed import hardware
 from streamdistill.engine.spec import RunSpec
+from streamdistill.models import configs
 from streamdistill.runs.folder import read_run
 
 _LIBRARIES = ("streamdistill", "torch", "deepspeed", "transformers", "tokenizers", "datasets", "pyarrow", "numpy")
@@ -28,7 +29,7 @@ _FREE = {
     "time_limit",
     "track",
 }
-_FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints", "keep_best"}
+_FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints", "keep_best", "trust_remote_code"}
 _BY_CONTENT = {"teachers", "corpus", "validation", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
@@ -48,8 +49,8 @@ def identity(spec: RunSpec) -> dict[str, Any]:
         "--validation": ",".join(sorted(spec.validation)) or None,
         "--cache": ",".join(spec.cached) or None,
         "--precision": spec.parallel.precision,
-        "--dropout": [student.hidden_dropout_prob, student.attention_probs_dropout_prob],
-        "--student": {name: getattr(student, name) for name in (*_SHAPE, *_SHAPE_DETAILS)},
+        "--dropout": [*configs.dropout_rates(student).values()],
+        "--student": {name: configs.value(student, name) for name in (*_SHAPE, *_SHAPE_DETAILS)},
         "--deepspeed": {name: value for name, value in file.config.items() if name not in _BATCH_KEYS and value != {}}
         | file.adam,
         "--init": "a model" if spec.init_checkpoint else spec.settings.init,
@@ -84,7 +85,7 @@ def describe_run(
         "devices": parallel.world_size,
         "micro_batch_size": parallel.micro_batch_size,
         "precision": parallel.precision,
-        "dropout": spec.training_config.hidden_dropout_prob,
+        "dropout": spec.dropout,
         "out": str(settings.run_folder),
         "work_dir": str(settings.work_folder),
     }
@@ -98,7 +99,7 @@ def describe_run(
                 "revision": teacher.source.revision,
                 "licence": teacher.licence,
                 "teacher_fingerprint": teacher.fingerprint,
-                "vocabulary": len(teacher.vocabulary.tokens),
+                "vocabulary": spec.union.token_count(language),
                 "learned": len(spec.learned[language]),
                 "tokenizer_fingerprint": teacher.vocabulary.fingerprint,
                 "corpus_fingerprint": spec.corpora[language].facts.fingerprint,
@@ -112,11 +113,13 @@ def describe_run(
             for language, teacher in spec.teachers.items()
         },
         "student": {
+            "class": configs.class_name(spec.student),
+            "tokenizer": spec.tokenizer.kept.kind if spec.tokenizer.kept else "union",
             "parameters": spec.student_parameters,
             "vocabulary": len(spec.union),
             "layers": spec.student.num_hidden_layers,
             "width": spec.student.hidden_size,
-            "positions": spec.student.max_position_embeddings,
+            "positions": spec.max_length,
         },
         "body": (read_run(settings.run_folder) or {}).get("body") if resumed else _describe_backbone(spec),
         "start": asdict(spec.start),
@@ -144,7 +147,10 @@ def _describe_backbone(spec: RunSpec) -> dict[str, Any] | None:
         spec.backbone.model,
         getattr(spec.init_checkpoint and spec.init_checkpoint.config, "source_models", []),
     )
-    return asdict(model.source) | {"licence": model.licence, "source_models": earlier} if model else None
+    if model is None:
+        return None
+    name, revision = model.source.name, model.source.revision
+    return {"name": name, "revision": revision, "licence": model.licence, "source_models": earlier}
 
 
 def summary(spec: RunSpec, device: torch.device) -> str:
@@ -155,7 +161,8 @@ def summary(spec: RunSpec, device: torch.device) -> str:
         shares.append(
             f"{language} {share:.1%}" + (f" (cached, {cache.settings.mask_passes} mask(s) a row)" if cache else "")
         )
-    student = f"{spec.student_parameters / 1e6:.1f}M parameters, a vocabulary of {len(spec.union):,}"
+    student = f"{spec.student.model_type}, {spec.student_parameters / 1e6:.1f}M parameters"
+    student += f", a vocabulary of {len(spec.union):,}"
     rows = f"{parallel.accumulation} × {parallel.micro_batch_size} rows of {spec.settings.seq_len} tokens each"
     weights = [
         f"{language} × {own.loss_weight:.3g} with λ {kd_weight_text(own.kd_weight)}"

@@ -18,10 +18,9 @@ from streamdistill.distributed.hardware import DTYPES
 from streamdistill.distributed.ranks import Ranks
 from streamdistill.engine.spec import RunSpec
 from streamdistill.losses import HiddenStats, hidden_targets
-from streamdistill.models.backbone import Weights
-from streamdistill.models.bert import Encoder
+from streamdistill.models.weights import Weights
 from streamdistill.student.init.weights import inherited_weights, random_weights
-from streamdistill.student.model import PROJECTIONS, stock_model
+from streamdistill.student.model import PROJECTIONS, Student
 from streamdistill.teachers.live import LiveTeacher, Scorer
 from streamdistill.teachers.scores import best_reading
 
@@ -95,7 +94,7 @@ def init_weights(spec: RunSpec, samples: Mapping[str, HiddenSample], ranks: Rank
 @torch.no_grad()
 def _projections(spec: RunSpec, weights: Weights, samples: Mapping[str, HiddenSample], device: torch.device) -> Weights:
     """Fit the projections from the student's hidden states to each teacher's, so that the first steps already teach."""
-    encoder, projections = Encoder(stock_model(spec.student, weights)).eval().to(device), Weights()
+    encoder, projections = Student(spec.student, weights).eval().to(device).encoder, Weights()
     precision = spec.parallel.precision
     for index, language in enumerate(spec.projected):
         micro, teacher_states, stats = samples[language]

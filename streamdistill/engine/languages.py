@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from streamdistill.config.settings import Settings
 from streamdistill.data.text import CorpusText
 from streamdistill.models import load as loading
 from streamdistill.teachers.cache.manifest import Manifest
+from streamdistill.vocabulary.kept import keep, lent_vocabulary
 from streamdistill.vocabulary.learning import DEFAULT_VOCAB_SIZE, borrowed_vocabulary, learned_vocabulary
 from streamdistill.vocabulary.rules import TextRules, text_rules
+from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary, unite
 
 
@@ -28,9 +31,16 @@ class LanguageSpec:
 
 
 def with_vocabulary(
-    language: str, teacher: loading.TeacherInfo | None, text: CorpusText, settings: Settings
+    language: str,
+    teacher: loading.TeacherInfo | None,
+    text: CorpusText,
+    settings: Settings,
+    kept: TeacherVocabulary | None,
 ) -> LanguageSpec:
-    """Return a language with the tokens that its text needs. `teacher` is None if no model brings a vocabulary."""
+    """Return a language with the tokens that its text needs. `teacher` is None if no model brings a vocabulary.
+
+    `kept` is the tokenizer that the student keeps, if it keeps one.
+    """
     version, in_student_tokens = settings.format_version, settings.tokenization == "student"
     characters, spellings = text.characters() if in_student_tokens or version > 1 else "", {}
     if teacher is None:
@@ -39,33 +49,35 @@ def with_vocabulary(
         teacher = loading.TeacherInfo.absent(learned_vocabulary(text.characters(), tokens, rules))
     elif version > 1:
         vocabulary = teacher.vocabulary
-        if in_student_tokens and vocabulary.strips_marks:
+        if in_student_tokens and vocabulary.strips_marks and (vocabulary.is_wordpiece or not kept):
             spellings = text.learn_spellings(vocabulary)
         if not teacher.exists:
-            rules = text_rules({language: vocabulary})
-            teacher = loading.TeacherInfo.absent(borrowed_vocabulary(vocabulary, characters, rules))
+            borrow, rules = lent_vocabulary if kept else borrowed_vocabulary, text_rules({language: vocabulary})
+            teacher = loading.TeacherInfo.absent(borrow(vocabulary, characters, rules))
     learned = tuple(spelling for token, found in spellings.items() for spelling in found if spelling != token)
     return LanguageSpec(
         teacher, Path(), None, characters, learned, {token: found[0] for token, found in spellings.items()}
     )
 
 
-def student_rules(languages: Mapping[str, LanguageSpec], settings: Settings) -> TextRules:
+def student_rules(
+    languages: Mapping[str, LanguageSpec], settings: Settings, kept: TeacherVocabulary | None
+) -> TextRules:
     vocabularies = {name: language.teacher.vocabulary for name, language in languages.items()}
-    return text_rules(vocabularies, settings.tokenization, settings.format_version)
+    return text_rules(vocabularies | ({"": kept} if kept else {}), settings.tokenization, settings.format_version)
 
 
-def unite_languages(languages: Mapping[str, LanguageSpec], settings: Settings) -> UnionVocabulary:
+def unite_languages(
+    languages: Mapping[str, LanguageSpec], settings: Settings, kept: TeacherVocabulary | None
+) -> UnionVocabulary:
     """Build the student's vocabulary, before any pruning."""
-    rules, characters = student_rules(languages, settings), ""
+    rules, characters = student_rules(languages, settings, kept), ""
     for language in languages.values():
         # On a teacher's tokens it never trains on a capital or a mark that the teacher drops, but must spell them.
-        if settings.tokenization == "student" or rules.keep_more_than(language.teacher.vocabulary, language.characters):
+        is_students = settings.tokenization == "student" or not language.teacher.exists
+        if is_students or rules.keep_more_than(language.teacher.vocabulary, language.characters):
             characters += language.characters
-    return unite(
-        {name: language.teacher.vocabulary for name, language in languages.items()},
-        characters,
-        chain.from_iterable(language.learned for language in languages.values()),
-        rules,
-        {name: language.spellings for name, language in languages.items()},
-    )
+    teachers = {name: language.teacher.vocabulary for name, language in languages.items()}
+    learned = chain.from_iterable(language.learned for language in languages.values())
+    spellings = {name: language.spellings for name, language in languages.items()}
+    return (partial(keep, kept) if kept else unite)(teachers, characters, learned, rules, spellings)

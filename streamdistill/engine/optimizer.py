@@ -1,7 +1,7 @@
 """AdamW and gradient clipping, with PyTorch's fused kernels. DeepSpeed's own would be compiled on first use."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
@@ -9,26 +9,28 @@ from torch import Tensor
 
 from streamdistill.engine.gradients import misaligns
 from streamdistill.engine.method import Method
-from streamdistill.models.backbone import BIAS, WORDS
 from streamdistill.student.model import PROJECTIONS
 from streamdistill.utils.errors import UserError
 
 INITIAL = "initial"  # in the optimizer's state, beside Adam's moments: the weights that `--init-decay` leads back to
 
 
-def parameter_groups(parameters: Mapping[str, Tensor], method: Method, weight_decay: float) -> list[dict[str, Any]]:
-    """Group the parameters by their options. `lr` is a group's peak rate.
+def parameter_groups(
+    parameters: Mapping[str, Tensor], of_tokens: Container[str], method: Method, weight_decay: float
+) -> list[dict[str, Any]]:
+    """Group the parameters by their options. `lr` is a group's peak rate. Those `of_tokens` have a row for each.
 
     Adam moves a token that no batch holds as far as a common one, always away from the text at hand. A large epsilon
     stops that, and leaves room for a higher rate.
     """
     groups: dict[tuple[float, float | None, float], dict[str, Tensor]] = defaultdict(dict)
     for name, parameter in sorted(parameters.items(), key=lambda item: misaligns(item[1])):  # ZeRO flattens a group
-        is_token = name in (WORDS, BIAS)
+        is_token = name in of_tokens
         lr = method.embedding_lr if is_token or parameter.ndim == 1 or name.startswith(PROJECTIONS) else method.lr
         groups[lr, method.embedding_eps if is_token else None, weight_decay * (parameter.ndim > 1)][name] = parameter
     return [
-        {"params": [*named.values()], "lr": lr, "weight_decay": decay, "has_tokens": WORDS in named or BIAS in named}
+        {"params": [*named.values()], "lr": lr, "weight_decay": decay}
+        | {"has_tokens": any(name in of_tokens for name in named)}
         | ({"eps": eps} if eps else {})
         for (lr, eps, decay), named in groups.items()
     ]

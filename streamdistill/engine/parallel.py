@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from transformers import BertConfig
+from transformers import PreTrainedConfig
 
 from streamdistill.config.deepspeed import DeepSpeedFile, ruled_out
 from streamdistill.config.settings import Precision, Settings
 from streamdistill.distributed import hardware
+from streamdistill.models import configs
+from streamdistill.models.families import family_of
 from streamdistill.utils.errors import UserError
 
 # The estimate leaves out fragmentation, and a CPU's memory has other users.
@@ -18,7 +20,7 @@ _BUCKET = 25_000_000  # elements; DeepSpeed's own 5e8 is several times a BERT
 
 
 class ModelSizes(NamedTuple):
-    student: BertConfig
+    student: PreTrainedConfig
     student_parameters: int
     teacher_parameters: int  # of those that stay on the device
     teacher_vocab_size: int  # the largest
@@ -143,26 +145,28 @@ def _estimate_memory(
     settings: Settings, sizes: ModelSizes, precision: Precision, stage: int, ranks: int, on_gpu: bool, compiles: bool
 ) -> Memory:
     """Offloading is not credited, so the estimate is high for it."""
-    student, number = sizes.student, 4 if precision == "fp32" else 2  # bytes
+    student, number = configs.sizes_of(sizes.student), 4 if precision == "fp32" else 2  # bytes
+    vocab_size, family = sizes.student.vocab_size, family_of(sizes.student)
 
     weights = number / (ranks if stage == 3 else 1)
     gradients = (number + 4) / (ranks if stage >= 2 else 1)  # as computed, and summed in fp32
     optimizer = 16 / (ranks if stage >= 1 else 1)  # fp32 weights, two moments, and a flat copy of the gradients
     state = sizes.student_parameters * (weights + gradients + optimizer)
 
-    layer = (12 * student.hidden_size + 2 * student.intermediate_size) * number
+    is_bert = family is not None and family.converts_to_bert  # others may keep a gate and rotated vectors too
+    layer = (12 * student.hidden_size + (2 if is_bert else 6) * student.intermediate_size) * number
     if stage == 0:
         layer += 4 * student.hidden_size * (4 - number)  # autocast keeps the residual stream in fp32
-    if not on_gpu and student.attention_probs_dropout_prob:
+    if not on_gpu and any(configs.dropout_rates(sizes.student).values()):
         # On CPU, dropout rules out fused attention: the weights, the dropout mask and their product are kept.
         layer += 3 * number * student.num_attention_heads * settings.seq_len
     per_token: float = (student.num_hidden_layers + 1) * layer
     if settings.activations == "recompute":
         per_token = min(per_token, 3 * layer + student.num_hidden_layers * student.hidden_size * 4)
-    if compiles:
-        per_token += 2 * settings.mask_rate * student.vocab_size * number  # the masked logits and their gradient
+    if compiles or not family:  # the masked logits and their gradient, and after a stock forward pass also in fp32
+        per_token += 2 * settings.mask_rate * vocab_size * (number if family else number + 4)
     # Whole logits exist for a teacher, before the student runs, and for the student in validation.
-    logits = settings.mask_rate * max(sizes.teacher_vocab_size, student.vocab_size) * (number + 8)
+    logits = settings.mask_rate * max(sizes.teacher_vocab_size, vocab_size) * (number + 8)
     return Memory(int(state), sizes.teacher_parameters * number, int(settings.seq_len * max(per_token, layer + logits)))
 
 

@@ -12,8 +12,10 @@ from streamdistill.data.text import CorpusText, reading_of
 from streamdistill.engine.languages import LanguageSpec, student_rules, unite_languages, with_vocabulary
 from streamdistill.models import load as loading
 from streamdistill.readers.sources import find_files, is_on_disk
-from streamdistill.student.config import student_config
-from streamdistill.student.init.source import find_init_checkpoint
+from streamdistill.student.config import check_student
+from streamdistill.student.init.checkpoint import find_init_checkpoint
+from streamdistill.student.init.source import choose_backbone
+from streamdistill.student.tokenizer import choose_tokenizer
 from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, check_teacher, find_manifests
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import teacher_info, teacher_with_weights
@@ -21,14 +23,14 @@ from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import folder_bytes
 from streamdistill.utils.progress import Progress
 from streamdistill.utils.units import size
-from streamdistill.vocabulary.rules import SPECIAL_TOKENS
 from streamdistill.vocabulary.union import UnionVocabulary
 
 _MAX_UNKNOWN = 0.5
 
 
 def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
-    student_config(settings, len(SPECIAL_TOKENS), init_checkpoint := find_init_checkpoint(settings))
+    init_checkpoint = find_init_checkpoint(settings)
+    check_student(settings, init_checkpoint)
     manifests = find_manifests(settings)
     live = [language for language in settings.teachers if language not in manifests]
     for language in live:
@@ -51,27 +53,35 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
     for language in live:
         with _about("teacher", language):
             if settings.teachers[language] != NO_TEACHER:
-                teachers[language] = inspect(loading.locate(settings.teachers[language]))
+                teachers[language] = inspect(loading.locate(settings.teachers[language], settings.trust_remote_code))
                 _check_limits(teachers[language], settings)
             elif init_checkpoint:
                 teachers[language] = loading.TeacherInfo.absent(init_checkpoint.model.vocabulary)
+
+    if not manifests:  # a cached language may have no teacher any more
+        choose_backbone(settings, init_checkpoint, {name: model for name, model in teachers.items() if model.exists})
+    cached = {language: spec.teacher for language, spec in prepared.items()}
+    kept = choose_tokenizer(settings, init_checkpoint, cached | teachers).kept
 
     texts = {}
     for language in live:
         with _about("corpus", language):
             text = texts[language] = CorpusText(language, settings, progress)
-            prepared[language] = with_vocabulary(language, teachers.get(language), text, settings)
+            prepared[language] = with_vocabulary(language, teachers.get(language), text, settings, kept)
 
-    rules = student_rules(prepared, settings)
+    rules = student_rules(prepared, settings, kept)
     for language, count in settings.extend_vocab.items():
         if not settings.learns_vocabulary(language):
             with _about("corpus", language):
-                spec = prepared[language]
-                learned = texts[language].learn_tokens(count, rules, spec.teacher.vocabulary)
+                spec, text = prepared[language], texts[language]
+                if kept and not kept.is_wordpiece:
+                    learned = text.learn_merges(count, rules, kept)
+                else:
+                    learned = text.learn_tokens(count, rules, spec.teacher.vocabulary)
                 prepared[language] = replace(spec, learned=tuple(dict.fromkeys([*spec.learned, *learned])))
 
     prepared = {language: prepared[language] for language in settings.teachers}
-    union = unite_languages(prepared, settings) if settings.tokenization == "student" else None
+    union = unite_languages(prepared, settings, kept) if settings.tokenization == "student" else None
     for language in live:
         with _about("corpus", language):
             store = _tokenize(texts[language], prepared[language].teacher, union, language in settings.extend_vocab)
@@ -80,7 +90,7 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
         with _about("validation text", language):
             text, spec = CorpusText(language, settings.for_validation(), progress), prepared[language]
             store = text.unseen_tokens(texts[language], spec.teacher.vocabulary, union)
-            _check_known(store, spec.teacher, language in settings.extend_vocab)
+            _check_known(store, spec.teacher, union, language in settings.extend_vocab)
             prepared[language] = replace(spec, validation=store.folder)
         if share := store.repeated_share:
             progress.note(f"{language}: validation leaves out {share:.1%} of its paragraphs, as the corpus has them")
@@ -93,7 +103,7 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
     settings = adopt_cache_settings(settings.model_copy(update=shortest))
     for language, spec in prepare(settings, progress).items():
         if spec.manifest and settings.init == "teachers":
-            teacher_with_weights(language, spec.teacher, settings.teachers[language])
+            teacher_with_weights(language, spec.teacher, settings)
         progress.note(f"{language}: {spec.teacher.source.name}, and {size(folder_bytes(spec.folder))} in {spec.folder}")
     progress.note("ready: training with these inputs now works under HF_HUB_OFFLINE=1")
 
@@ -101,13 +111,15 @@ def prepare_ahead(settings: Settings, progress: Progress) -> None:
 def _tokenize(
     text: CorpusText, teacher: loading.TeacherInfo, union: UnionVocabulary | None = None, extended: bool = False
 ) -> TokenStore:
-    _check_known(store := text.tokens(teacher.vocabulary, union), teacher, extended)
+    _check_known(store := text.tokens(teacher.vocabulary, union), teacher, union, extended)
     return store
 
 
-def _check_known(store: TokenStore, teacher: loading.TeacherInfo, extended: bool) -> None:
+def _check_known(
+    store: TokenStore, teacher: loading.TeacherInfo, union: UnionVocabulary | None, extended: bool
+) -> None:
     """Refuse text that is mostly [UNK], unless only to a teacher that is `extended`."""
-    if (unknown := unknown_share(store, None if extended else teacher.vocabulary)) > _MAX_UNKNOWN:
+    if (unknown := unknown_share(store, None if extended else teacher.vocabulary, union)) > _MAX_UNKNOWN:
         reader = f"its teacher {teacher.source.name}" if teacher.exists and not extended else "the student"
         raise UserError(
             f"{reader} reads {unknown:.0%} of it as unknown tokens, so it is in another language or encoding; "
@@ -144,8 +156,8 @@ def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:
         raise UserError(f"--seq-len {settings.seq_len} is past the {limit} tokens that {name} reads; lower it")
     if settings.tokenization == "teacher" and not teacher.vocabulary.is_wordpiece:
         raise UserError(
-            f"{name} has no WordPiece tokenizer, so a BERT cannot train on its tokens; it can teach only live and "
-            "with --tokenization student, which rules out `cache`, `bench` and --recipe thesis"
+            f"{name} has no WordPiece tokenizer, so it can teach only live and with "
+            " --tokenization student, which rules out `cache`, `bench` and --recipe thesis"
         )
     if settings.top_k > teacher.vocabulary.size:
         raise UserError(f"--top-k {settings.top_k} is more than the {teacher.vocabulary.size} tokens of {name}")

@@ -96,7 +96,9 @@ class Recorder:
         with self._explaining_failures(RunError):
             write_json(self._folder / run_folder.RUN, self._run)
             self._log = MetricsLog(self._folder, self._run, self._trainer.steps_done)
-            tokenizer = spec.union.tokenizer(spec.student.max_position_embeddings)
+            has_types = getattr(spec.student, "type_vocab_size", 0) > 1
+            names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+            tokenizer = spec.union.tokenizer(spec.max_length, model_input_names=names)
             self._model_writer = ModelWriter(spec.student, tokenizer, source_models(self._run))
 
     def _wait(self, kind: str) -> None:

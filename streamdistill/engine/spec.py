@@ -1,13 +1,13 @@
 """From settings to a `RunSpec`: everything about a run that is decided before any model is loaded."""
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import BertConfig
+from transformers import PreTrainedConfig
 
 from streamdistill.config.deepspeed import DeepSpeedFile, read_deepspeed_file
 from streamdistill.config.settings import Settings
@@ -20,19 +20,23 @@ from streamdistill.engine.languages import LanguageSpec, unite_languages
 from streamdistill.engine.method import Method, choose_method
 from streamdistill.engine.parallel import ModelSizes, ParallelConfig, choose_parallel, fixed_micro_batch_size
 from streamdistill.engine.prepare import prepare
+from streamdistill.models import configs
+from streamdistill.models.families import family_of
 from streamdistill.models.load import TeacherInfo
+from streamdistill.models.weights import max_length
 from streamdistill.runs import checkpoints
 from streamdistill.runs import folder as run_folder
-from streamdistill.student.config import parameter_count, student_config, without_dropout
-from streamdistill.student.init.embeddings import token_ids
-from streamdistill.student.init.source import Backbone, InitCheckpoint, Start, choose_backbone, find_init_checkpoint
+from streamdistill.student.config import parameter_count, student_config
+from streamdistill.student.init.checkpoint import InitCheckpoint, find_init_checkpoint
+from streamdistill.student.init.source import Backbone, Start, choose_backbone, may_give_architecture
+from streamdistill.student.tokenizer import TokenizerChoice, choose_tokenizer, config_fields
 from streamdistill.teachers.cache.checks import adopt_cache_settings
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import CachedCorpus, teacher_with_weights
 from streamdistill.teachers.live import LiveTeacher, load_teachers
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.progress import Progress
-from streamdistill.vocabulary.union import UnionVocabulary
+from streamdistill.vocabulary.union import UnionVocabulary, token_ids
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ class RunSpec:
     cached: dict[str, Manifest]  # the languages that need no live teacher
     sampler: Sampler
     union: UnionVocabulary
-    student: BertConfig
+    tokenizer: TokenizerChoice
+    student: PreTrainedConfig
     student_parameters: int
     init_checkpoint: InitCheckpoint | None
     stores: set[Path]  # the token stores in use
@@ -69,12 +74,17 @@ class RunSpec:
     @property
     def matched(self) -> list[str]:
         """The languages whose teachers' hidden states the student learns."""
-        return self.live_distilled if self.settings.hidden_weight else []
+        if not self.settings.hidden_weight or (
+            self.init_checkpoint and not self.init_checkpoint.model.has_hidden_states
+        ):
+            return []
+        return [language for language in self.live_distilled if self.teachers[language].has_hidden_states]
 
     @property
     def projected(self) -> list[str]:
         """Those of them that need a projection. A teacher that the student starts as is matched directly."""
-        return [language for language in self.matched if language not in self.start.copied]
+        direct = self.start.copied if family_of(self.student) else ()
+        return [language for language in self.matched if language not in direct]
 
     @cached_property
     def start(self) -> Start:
@@ -94,9 +104,18 @@ class RunSpec:
         return choose_method(self.settings, rows, self.sampler.shares, self.start)
 
     @property
-    def training_config(self) -> BertConfig:
+    def training_config(self) -> PreTrainedConfig:
         """The exported config keeps its dropout, for fine-tuning, also where this run needs none."""
-        return self.student if self.method.has_dropout else without_dropout(self.student)
+        return self.student if self.method.has_dropout else configs.with_dropout(self.student, 0.0)
+
+    @property
+    def dropout(self) -> float:
+        return max(configs.dropout_rates(self.training_config).values(), default=0.0)
+
+    @cached_property
+    def max_length(self) -> int:
+        """The longest row that the student reads."""
+        return max_length(configs.empty_model(self.student)) or self.settings.seq_len
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -105,25 +124,34 @@ class RunSpec:
     @cached_property
     def embedding_sources(self) -> dict[str, TeacherInfo]:
         """The teachers whose embeddings the initial weights need. Only a new run asks for a cached one's."""
-        known = token_ids(self.init_checkpoint.model.vocabulary).keys() if self.init_checkpoint else set[str]()
-        wanted = [] if self.settings.init == "random" else self.union.student_ids.keys() - known
-        return {
-            language: teacher_with_weights(language, teacher, self.settings.teachers[language])
-            if language in self.cached
-            else teacher
-            for language, teacher in self.teachers.items()
-            if teacher.exists and not token_ids(teacher.vocabulary).keys().isdisjoint(wanted)
-        }
+        teachers = {language: teacher for language, teacher in self.teachers.items() if teacher.exists}
+        if self.settings.init == "random" or (self.init_checkpoint and self.union.is_kept):
+            return {}
+        if self.init_checkpoint:
+            known = token_ids(self.init_checkpoint.model.vocabulary).keys()
+            teachers = {name: own for name, own in teachers.items() if self._brings_tokens(own, known)}
+        return _with_weights(teachers, self.cached, self.settings)
 
     @cached_property
     def backbone(self) -> Backbone:
-        tokens = self.union.student_ids.keys()
-        return choose_backbone(self.settings, self.init_checkpoint, self.embedding_sources, self.student, tokens)
+        backbone = choose_backbone(self.settings, self.init_checkpoint, self.embedding_sources)
+        if self.init_checkpoint is None:
+            return backbone
+        source = self.init_checkpoint.model.vocabulary
+        inherited = int((self.union.origins(source) >= 0).sum())
+        changes = (
+            f"{len(self.union) - inherited:,} tokens are new, and {source.size - inherited:,} of its own are dropped"
+        )
+        return replace(backbone, description=f"{backbone.description}; {changes}")
 
     def new_tokens(self) -> list[int]:
         """Return the student's ids of the tokens that the backbone does not have."""
-        known = token_ids(model.vocabulary) if (model := self.backbone.model) else {}
-        return [student_id for token, student_id in self.union.student_ids.items() if token not in known]
+        if (model := self.backbone.model) is None:
+            return [*range(len(self.union))]
+        return np.flatnonzero(self.union.origins(model.vocabulary) < 0).tolist()
+
+    def _brings_tokens(self, teacher: TeacherInfo, known: Set[str]) -> bool:
+        return any(token in self.union.student_ids for token in token_ids(teacher.vocabulary).keys() - known)
 
     def load_teachers(self, device: torch.device, only: Container[str] | None = None) -> dict[str, LiveTeacher]:
         sources = {name: teacher.source for name, teacher in self.live.items() if only is None or name in only}
@@ -170,12 +198,16 @@ def build_spec(
     stores = {name: TokenStore.open(language.folder) for name, language in languages.items() if name not in cached}
     validation = {name: TokenStore.open(spec.validation) for name, spec in languages.items() if spec.validation}
 
-    union = unite_languages(languages, settings)
+    init_checkpoint = architecture = find_init_checkpoint(settings)
+    tokenizer = choose_tokenizer(settings, init_checkpoint, teachers)
+    union = unite_languages(languages, settings, tokenizer.kept)
     if settings.vocabulary == "used":
         counts = [store.student_counts for store in (*stores.values(), *validation.values())]
         union = union.pruned(np.any(counts, axis=0))
-    init_checkpoint = find_init_checkpoint(settings)
-    student = student_config(settings, len(union), init_checkpoint)
+    if may_give_architecture(settings, teachers.values()):
+        existing = {name: teacher for name, teacher in teachers.items() if teacher.exists}
+        architecture = choose_backbone(settings, None, _with_weights(existing, cached, settings)).architecture
+    student = student_config(settings, len(union), architecture, config_fields(tokenizer, union, architecture))
 
     holdout_seq_len = getattr(student, "holdout_seq_len", None)
     corpora: dict[str, RowSource] = {
@@ -204,6 +236,7 @@ def build_spec(
         cached=cached,
         sampler=Sampler(corpora, settings),
         union=union,
+        tokenizer=tokenizer,
         student=student,
         student_parameters=sizes.student_parameters,
         init_checkpoint=init_checkpoint,
@@ -211,3 +244,12 @@ def build_spec(
         validation={name: store.fingerprint for name, store in validation.items()},
         learned=learned,
     )
+
+
+def _with_weights(
+    teachers: Mapping[str, TeacherInfo], cached: Container[str], settings: Settings
+) -> dict[str, TeacherInfo]:
+    return {
+        language: teacher_with_weights(language, teacher, settings) if language in cached else teacher
+        for language, teacher in teachers.items()
+    }

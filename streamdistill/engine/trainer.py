@@ -20,8 +20,8 @@ from streamdistill.engine.batches import BatchBuilder, GlobalBatch
 from streamdistill.engine.compiling import checked_compiler
 from streamdistill.engine.init import hidden_samples, init_weights, teacher_aliases
 from streamdistill.engine.spec import RunSpec
-from streamdistill.models.bert import COMPILED_BLOCK_SIZE
 from streamdistill.models.compiler import EAGER, Compiler
+from streamdistill.models.encoder import COMPILED_BLOCK_SIZE
 from streamdistill.runs.checkpoints import TrainState
 from streamdistill.student.model import Student, StudentOutput
 from streamdistill.teachers.live import LiveTeacher

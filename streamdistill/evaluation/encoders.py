@@ -9,8 +9,9 @@ from tokenizers import normalizers
 from transformers import AutoModel, PreTrainedModel
 
 from streamdistill.models import load as loading
-from streamdistill.models.source import ModelSource, from_pretrained
+from streamdistill.models.source import ModelSource, load_pretrained, suggesting_trust
 from streamdistill.models.tokenizer import load_tokenizer
+from streamdistill.models.weights import max_length
 from streamdistill.utils.errors import RunError, UserError
 from streamdistill.utils.files import file_digest
 
@@ -54,14 +55,14 @@ class Encoder:
         return text if len(spans) <= tokens else self.shortened(text[: min(spans[tokens][0], len(text) - 1)], tokens)
 
 
-def check_model(given: str, fills_masks: bool) -> CheckedModel:
+def check_model(given: str, fills_masks: bool, trust_remote_code: bool = False) -> CheckedModel:
     """Locate or download a model, and refuse one that would be fine-tuned from random weights."""
     folder = Path(given).expanduser()
     if (folder / "run.json").is_file():
         if not (folder / "model").is_dir():
             raise UserError(f"{given} is an unfinished run; `streamdistill export` writes its newest checkpoint")
         given = str(folder / "model")
-    source = loading.locate(given)
+    source = loading.locate(given, trust_remote_code)
     fingerprint = _fingerprint(source)
     tokenizer = load_tokenizer(source)
     if not getattr(tokenizer, "is_fast", False):
@@ -73,14 +74,15 @@ def check_model(given: str, fills_masks: bool) -> CheckedModel:
             raise UserError(f"{given} has no mask token; name one in tokenizer_config.json")
         model = loading.load_model(source, torch.float32)
     else:
-        model, report = from_pretrained(AutoModel, source, "model", output_loading_info=True)
-        if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
-            raise UserError(
-                f"{given} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
-            )
+        model, report = load_pretrained(AutoModel, source, "model", output_loading_info=True)
+        with suggesting_trust(source):
+            if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+                raise UserError(
+                    f"{given} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
+                )
     weights = None if source.revision else loading.weights_fingerprint(Path(source.name))
     token_types = getattr(model.config, "type_vocab_size", None)
-    return CheckedModel(source, fingerprint, model.num_parameters(), loading.max_length(model), weights, token_types)
+    return CheckedModel(source, fingerprint, model.num_parameters(), max_length(model), weights, token_types)
 
 
 def _fingerprint(source: ModelSource) -> str:
@@ -125,8 +127,14 @@ def load_with_head(
     source: ModelSource, head: Any, options: dict[str, Any], dropout: float | None, bias: list[float] | float = 0
 ) -> PreTrainedModel:
     """Load a pretrained backbone under a task head whose last layer is newly initialized."""
-    model = from_pretrained(head, source, "model", dtype=torch.float32, ignore_mismatched_sizes=True, **options)
+    loading_options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    model, report = load_pretrained(head, source, "model with a task head", **loading_options, **options)
     backbone = set(model.base_model.modules())
+    if source.trusted:  # such code may have no base model apart, and may leave the memory of a new head unwritten
+        new = {model.get_submodule(name.partition(".")[0]) for name in report["missing_keys"]} - {model.base_model}
+        for module in (module for part in model.children() if part in new for module in part.modules()):
+            backbone.discard(module)
+            getattr(module, "reset_parameters", lambda: None)()
     for module in (module for module in model.modules() if module not in backbone):
         if isinstance(module, torch.nn.Dropout) and dropout is not None:
             module.p = dropout  # each architecture's config has another name for it, or none

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import field_validator, model_validator
 
 from streamdistill.config.fields import Checked, Encoding, flag, listed, option, read_toml
-from streamdistill.config.settings import WORK_DIR_DEFAULT, Precision, resolve_work_dir
+from streamdistill.config.settings import TRUST_HELP, WORK_DIR_DEFAULT, Precision, resolve_work_dir
 from streamdistill.utils.errors import UserError
 
 TaskName = Literal["pos", "ner", "classify", "multilabel", "pair", "qa", "mlm"]
@@ -90,6 +90,7 @@ class Suite(Checked):
     """Every model on every task."""
 
     model: dict[str, str] = option(..., "[NAME=]MODEL", "A Hub id, a model's folder or a run folder. Repeats.")
+    trust_remote_code: bool = option(False, "", TRUST_HELP)
     reference: str | None = option(None, "MODEL", "Give each score also as a share of this model's.")
     devices: int | None = option(None, "N", "Fine-tunings at a time, also on CPU.", "one for each GPU, or 1", ge=1)
     work_dir: Path | None = option(None, "DIR", "Where finished seeds are kept.", WORK_DIR_DEFAULT)

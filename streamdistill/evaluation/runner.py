@@ -29,7 +29,7 @@ def evaluate(suite: Suite, predictions: Path | None, progress: Progress) -> Eval
     models, fills_masks = {}, not all(isinstance(data.task, FineTuningTask) for data in tasks)
     for name, given in suite.model.items():
         try:
-            models[name] = check_model(given, fills_masks)
+            models[name] = check_model(given, fills_masks, suite.trust_remote_code)
         except UserError as error:
             raise UserError(f"--model: {error}") from None
         if (limit := models[name].max_length) and any(limit < task.max_length for task in suite.tasks):

@@ -11,28 +11,66 @@ from streamdistill.models.compiler import EAGER, Compiler
 
 VOCAB_STEP = 128  # matrix units are slow on a width that is not a round number
 _SLICE_LOGITS = 2**24
+_KEPT_BYTES = 320 * 2**20  # of logits, from the forward pass to the backward one
+
+
+class TiedGradient:
+    """Carries the decoder's gradient to the embeddings that it is tied to, which add their rows to it in place.
+
+    On a CPU autograd would write their sum to a second table. On a GPU that is cheap, and this is not repeatable.
+    """
+
+    table: Tensor | None = None
+
+
+class _TiedEmbedding(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, input_ids: Tensor, weight: Tensor, tied: TiedGradient) -> Tensor:
+        context.input_ids, context.shape, context.tied = input_ids, weight.shape, tied
+        return functional.embedding(input_ids, weight)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
+        table, context.tied.table = context.tied.table, None
+        table = gradient.new_zeros(context.shape) if table is None else table
+        return None, table.index_add_(0, context.input_ids.flatten(), gradient.flatten(0, 1)), None
+
+
+def embed(input_ids: Tensor, weight: Tensor, tied: TiedGradient | None) -> Tensor:
+    if tied and input_ids.is_cpu:
+        return _TiedEmbedding.apply(input_ids, weight, tied)
+    return functional.embedding(input_ids, weight)
 
 
 class Head(torch.nn.Module):
     """Shares a stock decoder's weights. As a module of its own, it has them gathered by ZeRO 3 for both passes."""
 
-    def __init__(self, decoder: torch.nn.Linear) -> None:
+    def __init__(self, decoder: torch.nn.Linear, tied: TiedGradient | None = None) -> None:
         super().__init__()
-        self.weight, self.bias = decoder.weight, decoder.bias
+        self.weight, self.bias, self._tied = decoder.weight, decoder.bias, tied
 
     def forward(self, features: Tensor, student_ids: Tensor | None, compiler: Compiler = EAGER) -> Tensor:
         """Return the log-probabilities of `student_ids` [masked, n] in fp32, or with none, all logits.
 
         Eager mode goes through the vocabulary in slices, which bounds its fp32 temporaries. The compiler needs none.
         """
+        bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
         if student_ids is None:
-            return functional.linear(features, self.weight, self.bias)
+            return functional.linear(features, self.weight, bias)
         if compiler is not EAGER:
-            return compiler(_logprobs)(features, self.weight, self.bias, student_ids)
+            return compiler(_logprobs)(features, self.weight, bias, student_ids)
         device = features.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.weight.dtype
         with torch.autocast(device, enabled=False):
-            return _SlicedLogprobs.apply(features.to(dtype), self.weight, self.bias, student_ids)
+            tied = self._tied if features.is_cpu else None
+            return _SlicedLogprobs.apply(features.to(dtype), self.weight, bias, student_ids, tied)
+
+
+class NoHead(torch.nn.Module):
+    """Takes `Head`'s place after a model that gives the logits itself."""
+
+    def forward(self, logits: Tensor, student_ids: Tensor | None, _compiler: Compiler = EAGER) -> Tensor:
+        return logits if student_ids is None else logits.log_softmax(dim=1, dtype=torch.float32).gather(1, student_ids)
 
 
 def padded_decoder(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,30 +85,35 @@ def _logprobs(features: Tensor, weight: Tensor, bias: Tensor, student_ids: Tenso
 
 
 class _SlicedLogprobs(torch.autograd.Function):
-    """The backward pass computes the logits again, but for the first slice's, which in a small batch are nearly all."""
+    """The backward pass computes the logits again, but for the first slices', which in a small batch are all."""
 
     @staticmethod
-    def forward(context: Any, features: Tensor, weight: Tensor, bias: Tensor, student_ids: Tensor) -> Tensor:
-        chosen, totals, first = features.new_zeros(student_ids.shape), [], None
+    def forward(
+        context: Any, features: Tensor, weight: Tensor, bias: Tensor, student_ids: Tensor, tied: TiedGradient | None
+    ) -> Tensor:
+        chosen, totals, context.kept, context.tied = features.new_zeros(student_ids.shape), [], [], tied
         for tokens in _slices(len(features), len(weight)):
             logits = functional.linear(features, weight[tokens].to(features.dtype), bias[tokens].to(features.dtype))
             columns, inside = _columns(student_ids, tokens)
             chosen = torch.where(inside, logits.gather(1, columns), chosen)
             # The slice's logsumexp, from one fused kernel in place of five.
             totals.append(logits[:, 0] - logits.log_softmax(dim=1, dtype=torch.float32)[:, 0])
-            first = logits if first is None else first
+            if tokens.stop * len(features) * logits.itemsize <= _KEPT_BYTES:
+                context.kept.append(logits)
         by_slice = torch.stack(totals)  # [slices, masked]
-        context.save_for_backward(features, weight, bias, student_ids, first, by_slice.softmax(dim=0))
+        context.save_for_backward(features, weight, bias, student_ids, by_slice.softmax(dim=0))
         return chosen - by_slice.logsumexp(dim=0)[:, None]
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        features, weight, bias, student_ids, logits, slice_shares = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor, None, None]:
+        features, weight, bias, student_ids, slice_shares = context.saved_tensors
         features_grad = torch.zeros_like(features, dtype=torch.float32)
         weight_grad, bias_grad = torch.empty_like(weight), torch.empty_like(bias)
         for tokens, share in zip(_slices(len(features), len(weight)), slice_shares, strict=True):
             rows = weight[tokens].to(features.dtype)
-            if tokens.start:
+            if context.kept:
+                logits = context.kept.pop(0)
+            else:
                 logits = functional.linear(features, rows, bias[tokens].to(features.dtype))
             columns, inside = _columns(student_ids, tokens)
             logits_grad = logits.softmax(dim=1, dtype=torch.float32).mul_(-(gradient.sum(dim=1) * share)[:, None])
@@ -81,7 +124,9 @@ class _SlicedLogprobs(torch.autograd.Function):
                 torch.mm(logits_grad.T, features, out=weight_grad[tokens])
             else:
                 weight_grad[tokens] = logits_grad.T @ features
-        return features_grad, weight_grad, bias_grad, None
+        if context.tied:
+            context.tied.table = weight_grad
+        return features_grad, None if context.tied else weight_grad, bias_grad, None, None
 
 
 def _slices(masked: int, vocab_size: int) -> list[slice]:

@@ -1,7 +1,8 @@
 """Locate, validate and load teacher models."""
 
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,16 @@ from transformers import AutoModelForMaskedLM, PreTrainedModel
 
 from streamdistill.config.fields import listed
 from streamdistill.config.settings import NO_TEACHER
-from streamdistill.models.source import ModelSource, from_pretrained
+from streamdistill.models.families import parts_of
+from streamdistill.models.source import ModelSource, load_pretrained, suggesting_trust
+from streamdistill.models.stock import short_length, trial_run
 from streamdistill.models.tokenizer import load_vocabulary
+from streamdistill.models.weights import max_length
 from streamdistill.utils.errors import UserError, first_line
 from streamdistill.utils.files import file_digest
 from streamdistill.vocabulary.teacher import TeacherVocabulary
+
+_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class TeacherInfo:
     parameters: int
     max_length: int | None
     licence: str | None = None
+    is_tied: bool = True  # whether its decoder has no weights but its embeddings
+    has_hidden_states: bool = True  # one for each token
 
     @classmethod
     def absent(cls, vocabulary: TeacherVocabulary) -> Self:
@@ -41,8 +49,28 @@ class TeacherInfo:
         return self.architecture != NO_TEACHER
 
 
-def locate(model: str) -> ModelSource:
-    """Resolve `ID`, `ID@revision` or a folder to a commit or absolute path, so that all ranks load the same files."""
+def locate(model: str, trust_remote_code: bool = False) -> ModelSource:
+    """Resolve `ID`, `ID@revision` or a folder to a commit or absolute path, so that all ranks load the same files.
+
+    Code from the Hub is trusted only at a commit that the user has named, as a branch or a tag can move.
+    """
+    source = _resolve(model)
+    if not trust_remote_code or not (classes := source.own_classes()):
+        return source
+    if elsewhere := [name.partition("--")[0] for name in classes if "--" in name]:
+        raise UserError(
+            f"{source.name} takes its code from {elsewhere[0]}, at no fixed commit; download both into one folder, "
+            f"and delete '{elsewhere[0]}--' from auto_map in its config.json"
+        )
+    if source.revision and not _COMMIT.fullmatch(model.partition("@")[2]):
+        raise UserError(
+            f"--trust-remote-code runs code from the Hub only at a commit that you name; read the code of "
+            f"{source.name}, and write {source.name}@{source.revision}"
+        )
+    return replace(source, trusted=True)
+
+
+def _resolve(model: str) -> ModelSource:
     folder = Path(model).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file():
@@ -72,6 +100,7 @@ def inspect(source: ModelSource, *, trust_class: bool = False) -> TeacherInfo:
     """
     model = load_model(source, torch.float32)
     vocabulary = load_vocabulary(source, model.config.vocab_size, trust_class=trust_class)
+    decoder = getattr(model.get_output_embeddings(), "weight", None)
     folder = (
         Path(hf_hub_download(source.name, "config.json", revision=source.revision)).parent
         if source.revision
@@ -85,7 +114,25 @@ def inspect(source: ModelSource, *, trust_class: bool = False) -> TeacherInfo:
         model.num_parameters(),
         max_length(model),
         _licence(source),
+        is_tied=decoder is None or len(decoder) != vocabulary.size or decoder is model.get_input_embeddings().weight,
+        has_hidden_states=parts_of(model) is not None or _try_forward(model, source, vocabulary).shape[-1] > 0,
     )
+
+
+def _try_forward(model: PreTrainedModel, source: ModelSource, vocabulary: TeacherVocabulary) -> torch.Tensor:
+    """Refuse a model that cannot be run as a step runs it. Return its hidden states."""
+    length = short_length(model.config)
+    input_ids = torch.from_numpy(vocabulary.ordinary_ids.take(range(2 * length), mode="wrap")).view(2, length)
+    try:
+        logits, states = trial_run(model, input_ids)
+        expected = model(input_ids=input_ids, attention_mask=torch.ones_like(input_ids), return_dict=True).logits
+        torch.testing.assert_close(logits, expected.flatten(0, 1), rtol=1e-3, atol=1e-3)
+    except Exception as error:  # each architecture fails in a way of its own
+        raise UserError(
+            f"{source.name} is a {model.config.model_type} that does not predict masked tokens from token ids alone "
+            f"({first_line(error)[:200]}); use another model"
+        ) from None
+    return states
 
 
 def _licence(source: ModelSource) -> str | None:
@@ -105,19 +152,14 @@ def weights_fingerprint(folder: Path) -> str:
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     """Load a frozen masked LM in eval mode. Refuse a checkpoint that lacks any of its weights."""
-    model, report = from_pretrained(AutoModelForMaskedLM, source, "masked LM", dtype=dtype, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
-        # transformers fills what is missing with random numbers, and only warns.
-        raise UserError(
-            f"{source.name} has no trained masked-LM head: its weights lack {missing[0]} and {len(missing) - 1} more; "
-            "use the pre-trained checkpoint, not a fine-tuned or encoder-only one"
-        )
+    model, report = load_pretrained(AutoModelForMaskedLM, source, "masked LM", dtype=dtype, output_loading_info=True)
+    if model.config.is_encoder_decoder:
+        raise UserError(f"{source.name} is a {model.config.model_type}, which has a decoder; use an encoder")
+    with suggesting_trust(source):
+        if missing := sorted(report["missing_keys"]):
+            # transformers fills what is missing with random numbers, and only warns.
+            raise UserError(
+                f"{source.name} has no trained masked-LM head: its weights lack {missing[0]} and {len(missing) - 1} "
+                "more; use the pre-trained checkpoint, not a fine-tuned or encoder-only one"
+            )
     return model.eval().requires_grad_(False)
-
-
-def max_length(model: PreTrainedModel) -> int | None:
-    """Return the longest sequence that the model accepts, or None if its config sets no limit."""
-    limit = getattr(model.config, "max_position_embeddings", None)
-    positions = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(positions, "padding_idx", None)  # MPNet and its kin count positions from after this one
-    return limit if limit is None or padding is None else limit - padding - 1

@@ -35,6 +35,7 @@ _FLAGS = {
     "tokenize_chinese_chars": "handle_chinese_chars",
     "add_prefix_space": "add_prefix_space",
 }
+_SPACES = ("Ġ", "▁", "â")  # byte-level BPE's, SentencePiece's, and the first byte of that
 _PLACEHOLDER = regex.compile(r"\[.+\]|<.+>.*")
 _STRAY_SHARE = 0.002  # of a vocabulary's tokens may have capitals or accents that its text did not have
 
@@ -84,11 +85,11 @@ def load_vocabulary(source: ModelSource, head_rows: int, *, trust_class: bool = 
 
 def _can_merge(tokenizer: Tokenizer) -> bool:
     """Return whether the tokenizer marks where words start. XLM's and similar ones mark where they end."""
-    if isinstance(tokenizer.model, WordPiece):
+    if isinstance(tokenizer.model, WordPiece) and tokenizer.model.continuing_subword_prefix:
         return True
     pieces = tokenizer.encode("a a", add_special_tokens=False).tokens
     marks_ends = getattr(tokenizer.model, "end_of_word_suffix", None)
-    return bool(tokenizer.decoder) and not marks_ends and any(piece[:1] in ("Ġ", "▁") for piece in pieces)
+    return bool(tokenizer.decoder) and not marks_ends and any(piece.startswith(_SPACES) for piece in pieces)
 
 
 def _as_its_class(source: ModelSource, **options: Any) -> Any:

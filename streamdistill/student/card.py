@@ -32,8 +32,8 @@ def model_card(run: Run, step: int, validation: Mapping[str, Mapping[str, float]
     student, steps, models = run["student"], run["settings"]["steps"], source_models(run)
     parts = [
         f"---\n{_metadata(run)}\n---",
-        f"# A BERT for {', '.join(run['languages'])}",
-        f"A stock `BertForMaskedLM` with {student['layers']} layers of width {student['width']}, "
+        f"# {'A BERT' if student['class'] == 'BertForMaskedLM' else 'An encoder'} for {', '.join(run['languages'])}",
+        f"A stock `{student['class']}` with {student['layers']} layers of width {student['width']}, "
         f"{student['parameters']:,} parameters and a vocabulary of {student['vocabulary']:,} tokens, "
         f"trained with streamdistill {run['versions']['streamdistill']}. "
         f"It reads up to {student['positions']:,} tokens; load its tokenizer with `AutoTokenizer`. "

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import BertConfig, BertForMaskedLM, PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
+from streamdistill.models.configs import class_name
 from streamdistill.student.model import PROJECTIONS
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -17,9 +18,11 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 class ModelWriter:
     """Serialises the config and the tokenizer once and builds no model, so that it can write beside a running step."""
 
-    def __init__(self, config: BertConfig, tokenizer: PreTrainedTokenizerBase, source_models: list[list[str]]) -> None:
+    def __init__(
+        self, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, source_models: list[list[str]]
+    ) -> None:
         config = copy(config)
-        config.architectures = [BertForMaskedLM.__name__]
+        config.architectures = [class_name(config)]
         config.source_models = source_models  # for the model card of a later phase
         with tempfile.TemporaryDirectory() as folder:
             config.save_pretrained(folder)

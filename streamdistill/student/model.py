@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import BertConfig, BertForMaskedLM
-from transformers.initialization import no_init_weights
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from streamdistill.data.batch import Rows
-from streamdistill.models.bert import Encoder
 from streamdistill.models.compiler import EAGER, Compiler
-from streamdistill.models.head import Head
+from streamdistill.models.encoder import Encoder
+from streamdistill.models.families import parts_of
+from streamdistill.models.head import Head, NoHead
+from streamdistill.models.stock import StockEncoder, short_length, trial_run
+from streamdistill.models.weights import Weights, named_tensors, stock_model
 
 PROJECTIONS = "projections"
 
@@ -19,18 +21,18 @@ PROJECTIONS = "projections"
 class StudentOutput(NamedTuple):
     logprobs: Tensor  # [masked, n] of the ids that were asked for, or with none the logits [masked, vocabulary]
     projected: dict[str, Tensor]  # by matched language: the hidden states of its rows, in its teacher's width
-    features: Tensor  # [masked, width], the decoder's inputs
+    features: Tensor  # [masked, width], the decoder's inputs; from a stock forward pass, the logits
 
 
 class Student(torch.nn.Module):
-    """The parameters of a stock `BertForMaskedLM`, with a head that runs on masked positions only.
+    """The parameters of a stock masked LM, with a head that runs on masked positions only.
 
     Beside them are the projections of its hidden states to each matched teacher's, which only training needs.
     """
 
     def __init__(
         self,
-        config: BertConfig,
+        config: PreTrainedConfig,
         weights: Mapping[str, Tensor],
         matched: Sequence[str] = (),
         block_size: int = 1,
@@ -38,11 +40,21 @@ class Student(torch.nn.Module):
     ) -> None:
         super().__init__()
         stock = stock_model(config, weights)
-        self._stock_parameters, self._matched = dict(stock.named_parameters()), matched
-        self.encoder, self.head = (
-            Encoder(stock, block_size=block_size, recompute=recompute),
-            Head(stock.cls.predictions.decoder),
-        )
+        self.encoder: torch.nn.Module
+        self.head: torch.nn.Module
+        if parts := parts_of(stock):
+            self.encoder = encoder = Encoder(parts, block_size=block_size, recompute=recompute)
+            self.head = Head(parts.decoder, encoder.tied)
+        else:
+            _freeze_unused(stock)
+            self.encoder, self.head = StockEncoder(stock), NoHead()
+            if recompute:
+                stock.gradient_checkpointing_enable({"use_reentrant": True})
+        trained = {id(parameter) for parameter in self.parameters() if parameter.requires_grad}
+        tensors, self._matched = named_tensors(stock), matched
+        self._stock_parameters = {name: tensor for name, tensor in tensors.items() if id(tensor) in trained}
+        # What a saved model holds beside the parameters that train.
+        self.constants: Weights = {name: weights[name].clone() for name in tensors.keys() - self._stock_parameters}
         widths = (len(weights[f"{PROJECTIONS}.{index}.bias"]) for index in range(len(matched)))
         self.projections = torch.nn.ModuleList(torch.nn.Linear(config.hidden_size, width) for width in widths)
         self.projections.load_state_dict(
@@ -67,18 +79,17 @@ class Student(torch.nn.Module):
             features,
         )
 
-    def named_weights(self) -> Iterator[tuple[str, torch.nn.Parameter]]:
-        """Yield each parameter once, in the order of the forward pass and under the name that checkpoints give it."""
+    def named_weights(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield each trained parameter once, in the forward pass's order and under its name in checkpoints."""
         yield from self._stock_parameters.items()
         yield from self.projections.named_parameters(PROJECTIONS)
 
 
-def stock_model(config: BertConfig, weights: Mapping[str, Tensor]) -> BertForMaskedLM:
-    """Build a stock model from `weights`, which holds each parameter once, in fp32."""
-    with no_init_weights():
-        model = BertForMaskedLM(config)
-    model.tie_weights()
-    with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            parameter.copy_(weights[name])
-    return model
+def _freeze_unused(model: PreTrainedModel) -> None:
+    """Freeze the parameters that the logits do not depend on, such as a pooler's. Every other one gets a gradient."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    with torch.enable_grad():
+        logits, _ = trial_run(model, torch.ones((1, short_length(model.config)), dtype=torch.long))
+        gradients = torch.autograd.grad(logits.sum(), parameters, allow_unused=True)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.requires_grad_(gradient is not None)

@@ -1,24 +1,26 @@
 """A frozen teacher that scores rows as they come."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
-from transformers import BertForMaskedLM, PreTrainedModel
+from transformers import PreTrainedModel
 
 from streamdistill.data import transfer
 from streamdistill.data.batch import Rows
-from streamdistill.models.bert import COMPILED_BLOCK_SIZE, Encoder, matched_depth
 from streamdistill.models.compiler import EAGER, Compiler
+from streamdistill.models.encoder import COMPILED_BLOCK_SIZE, Encoder
+from streamdistill.models.families import parts_of
 from streamdistill.models.head import VOCAB_STEP, padded_decoder
 from streamdistill.models.load import ModelSource, load_model
 from streamdistill.models.scores import token_scores
+from streamdistill.models.stock import StockEncoder
+from streamdistill.models.weights import output_bias
 from streamdistill.utils.errors import RunError
 
 SCORED_K = 8  # predictions at each position from which a teacher's own scores are computed
@@ -35,38 +37,35 @@ class TopK(NamedTuple):
 class Prediction(NamedTuple):
     top: TopK  # at the masked positions
     states: Tensor  # [rows, length, width], at the matched depth
-    features: Tensor | None  # [masked, width], the decoder's inputs; None if the model never calls it as a module
+    features: Tensor | None  # [masked, width], the decoder's inputs; None from a stock forward pass
 
 
 class LiveTeacher:
-    """A BERT runs through `models.bert` and can be compiled. Other architectures run through their own forward pass."""
+    """A known family runs through `models.encoder` and can be compiled. Others run through their own forward pass."""
 
     def __init__(self, model: PreTrainedModel) -> None:
-        self.model, self._encoder = model, None
-        if type(model) is BertForMaskedLM and not model.config.is_decoder:
-            self._encoder, decoder = Encoder(model, True, COMPILED_BLOCK_SIZE), model.cls.predictions.decoder
-            weight, bias = padded_decoder(decoder.weight, decoder.bias)
-            decoder.weight.data = weight[: len(decoder.weight)]  # a view, so that the table is held once
-            self._decoder = (
-                torch.nn.Parameter(weight, requires_grad=False),
-                torch.nn.Parameter(bias, requires_grad=False),
-            )
+        self.model, parts = model, parts_of(model)
+        self._encoder = Encoder(parts, True, COMPILED_BLOCK_SIZE) if parts else StockEncoder(model)
+        self._decoder: tuple[Tensor, ...] = ()
+        if parts:
+            table = parts.decoder.weight
+            weight, bias = padded_decoder(table, output_bias(model).to(table))
+            table.data = weight[: len(table)]  # a view, so that the table is held once
+            self._decoder = tuple(torch.nn.Parameter(tensor, requires_grad=False) for tensor in (weight, bias))
 
     @torch.no_grad()
     def logits(self, rows: Rows) -> Tensor:
         """Return the logits at the masked positions: [masked, teacher's vocabulary]."""
-        if self._encoder is None:
-            return _stock_forward(self.model, rows)[0]
-        features, _ = self._encoder(rows.input_ids, rows.attention_mask, rows.positions)
-        return functional.linear(features, *self._decoder)[:, : self.model.config.vocab_size]
+        output, _ = self._encoder(rows.input_ids, rows.attention_mask, rows.positions)
+        return functional.linear(output, *self._decoder)[:, : self.model.config.vocab_size] if self._decoder else output
 
     @torch.no_grad()
     def predict(self, rows: Rows, k: int, compiler: Compiler = EAGER) -> Prediction:
-        if self._encoder is None:
-            logits, states, features = _stock_forward(self.model, rows)
-            return Prediction(top_k(logits, k), states, features)
-        features, states = self._encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
-        return Prediction(TopK(*compiler(_decode_top_k)(features, *self._decoder, k)), states, features)
+        output, states = self._encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
+        if not self._decoder:
+            return Prediction(top_k(output, k), states, None)
+        weight, bias = self._decoder
+        return Prediction(TopK(*compiler(_decode_top_k)(output, weight, bias, k)), states, output)
 
 
 def load_teachers(
@@ -92,22 +91,6 @@ def top_k(logits: Tensor, k: int) -> TopK:
 def _decode_top_k(features: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor]:
     teacher_ids, logprobs = top_k(functional.linear(features, weight, bias), k)
     return teacher_ids, logprobs
-
-
-def _stock_forward(model: PreTrainedModel, rows: Rows) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Return the logits, the states and the features. Every head applies to what the base model returns."""
-    features: list[Tensor] = []
-
-    def keep_masked(_module: Any, _inputs: Any, output: Any) -> None:
-        output.last_hidden_state = output.last_hidden_state.flatten(0, 1).index_select(0, rows.positions)[None]
-
-    with ExitStack() as hooks:
-        hooks.enter_context(model.base_model.register_forward_hook(keep_masked))
-        if decoder := model.get_output_embeddings():
-            hooks.enter_context(decoder.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0][0])))
-        output = model(rows.input_ids, attention_mask=rows.attention_mask, return_dict=True, output_hidden_states=True)
-    states = output.hidden_states[matched_depth(len(output.hidden_states) - 1)]
-    return output.logits[0], states, next(iter(features), None)
 
 
 @dataclass(frozen=True)

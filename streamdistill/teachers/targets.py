@@ -14,10 +14,7 @@ from streamdistill.config.settings import Settings
 from streamdistill.data.collate import MicroBatch
 from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.teachers.live import LiveTeacher, TopK
-from streamdistill.vocabulary.rules import STUDENT_SPECIAL
 from streamdistill.vocabulary.union import UnionVocabulary
-
-_INVALID = STUDENT_SPECIAL.unk  # in the place of a token that no text can hold, or that the student lacks
 
 
 class Targets(NamedTuple):
@@ -43,11 +40,12 @@ class Teachers:
         """`aliases` map a teacher's ids to the placeholders that it reads and predicts in their place."""
         self.live = {language: live[language] for language in settings.distilled if language in live}
         self._k, self._tail = settings.top_k if settings.distilled else 0, settings.targets == "tail"
+        self._invalid = union.special.unk  # in the place of a token that no text can hold, or that the student lacks
         # [language, is_word_start, teacher id]
-        lookups = np.full((len(union.teachers), 2, max(map(len, union.lookups.values()))), _INVALID)
+        lookups = np.full((len(union.teachers), 2, max(map(len, union.lookups.values()))), self._invalid)
         for lookup, (language, vocabulary) in zip(lookups, sorted(union.teachers.items()), strict=True):
             student_ids = [union.lookups[language], union.word_start_lookups[language]]
-            lookup[:, : vocabulary.size] = np.where(vocabulary.possible, student_ids, _INVALID)
+            lookup[:, : vocabulary.size] = np.where(union.valid(language), student_ids, self._invalid)
             if language in aliases:
                 lookup[:, aliases[language][vocabulary.ordinary_ids]] = lookup[:, vocabulary.ordinary_ids]
         self._aliases = {language: torch.tensor(ids, device=device) for language, ids in aliases.items()}
@@ -80,7 +78,7 @@ class Teachers:
             torch.cat(parts)[micro.teacher_index] for parts in zip(*predictions, self._no_prediction, strict=True)
         )
         student_ids = self._lookups[micro.language_index[:, None], micro.is_word_start[:, None], teacher_ids]
-        is_invalid = (student_ids == _INVALID) | (micro.teacher_index[:, None] < 0)
+        is_invalid = (student_ids == self._invalid) | (micro.teacher_index[:, None] < 0)
         student_ids = torch.cat([labels, torch.where(is_invalid, labels, student_ids)], dim=1)
         if not self._tail:
             return Targets(student_ids, logprobs.softmax(dim=1), None, hidden_states, features)

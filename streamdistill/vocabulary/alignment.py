@@ -28,6 +28,18 @@ def segment_starts(
     return both[cuts[0]], both[cuts[1]]
 
 
+def split_equal_segments(
+    starts: tuple[NDArray[np.bool_], NDArray[np.bool_]], first: NDArray[np.int64], second: NDArray[np.int64]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Where a segment has the same ids on both sides, such as the bytes of one character, make each a segment."""
+    lengths = [np.diff(np.flatnonzero(side), append=len(side)) for side in starts]
+    is_equal = lengths[0] == lengths[1]
+    inside = [np.repeat(is_equal, side) for side in lengths]
+    numbers = np.repeat(np.arange(len(is_equal)), lengths[0])[inside[0]]
+    is_equal[numbers[first[inside[0]] != second[inside[1]]]] = False
+    return starts[0] | np.repeat(is_equal, lengths[0]), starts[1] | np.repeat(is_equal, lengths[1])
+
+
 def _cuts(spans: Sequence[Spans], origins: NDArray[np.int64], nonspace_before: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return each token's start, counted in non-space characters, or -1 if it overlaps an earlier token."""
     counts = np.array([len(text_spans) for text_spans in spans], dtype=np.int64)

@@ -1,6 +1,7 @@
 """How the student's tokenizer normalizes text and splits it into words."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
@@ -24,6 +25,7 @@ _NOT_TEXT = (
 )
 # WordPiece reads a word of over 100 characters as [UNK]. A longer one is cut, if possible not before a combining mark.
 _WORD = r"\S{1,100}(?!\p{M})|\S{1,100}"
+_UNSTRIPPED = {"NFD": ["NFC"], "NFKD": ["NFKC"], "StripAccents": []}
 _NFC = normalizers.NFC()
 
 
@@ -60,6 +62,21 @@ class TextRules:
         normalize = self.tokenizer().backend_tokenizer.normalizer.normalize_str
         return any(normalize(char).strip() != teacher.normalize(composed(char)).strip() for char in characters)
 
+    def applied_to(self, normalizer: dict[str, Any] | None) -> dict[str, Any]:
+        """Return another tokenizer's normalizer, as JSON, changed to compose text first and to follow these rules."""
+        nfc, spaces, not_text, bert = json.loads(self._normalizer().__getstate__())["normalizers"]
+        own, steps = [*_steps(normalizer)], [nfc, spaces]
+        strips = not self.strip_accents and any(step["type"] == "StripAccents" for step in own)
+        for step in own:
+            if step["type"] == "BertNormalizer":
+                changed = [not_text, step | {name: bert[name] for name in ("clean_text", "strip_accents")}]
+            elif strips and step["type"] in _UNSTRIPPED:
+                changed = [{"type": name} for name in _UNSTRIPPED[step["type"]]]
+            else:
+                changed = [step]
+            steps += [new for new in changed if new not in steps[:3]]
+        return {"type": "Sequence", "normalizers": steps}
+
     @property
     def _bert_options(self) -> dict[str, bool]:
         return {name: getattr(self, name) for name in ("do_lower_case", "strip_accents", "tokenize_chinese_chars")}
@@ -70,6 +87,14 @@ class TextRules:
         )
         spaces, not_text = normalizers.Replace(_ZERO_WIDTH_SPACE, " "), normalizers.Replace(Regex(_NOT_TEXT), "")
         return normalizers.Sequence([_NFC, spaces, not_text, bert])
+
+
+def _steps(normalizer: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    if normalizer and normalizer["type"] == "Sequence":
+        for step in normalizer["normalizers"]:
+            yield from _steps(step)
+    elif normalizer:
+        yield normalizer
 
 
 def text_rules(
@@ -98,8 +123,10 @@ def composed(text: str) -> str:
 
 
 def with_long_words_split(tokenizer: Tokenizer) -> Tokenizer:
-    """Return a copy of a WordPiece tokenizer that reads a script without spaces, and not [UNK] for each run of it."""
-    copy = Tokenizer.from_str(tokenizer.to_str())
+    """Return a WordPiece tokenizer that reads a script without spaces, and not [UNK] for each run of it."""
+    if json.dumps(_WORD) in (saved := tokenizer.to_str()):
+        return tokenizer
+    copy = Tokenizer.from_str(saved)
     steps = [step for step in (copy.pre_tokenizer, pre_tokenizers.Split(Regex(_WORD), "isolated")) if step is not None]
     copy.pre_tokenizer, copy.encode_special_tokens = pre_tokenizers.Sequence(steps), tokenizer.encode_special_tokens
     return copy

@@ -38,7 +38,29 @@ class TeacherVocabulary:
 
     @property
     def is_wordpiece(self) -> bool:
-        return isinstance(self.tokenizer.model, WordPiece)
+        """Whether it marks the tokens that continue a word. Some WordPiece models mark spaces instead, as BPE does."""
+        return isinstance(model := self.tokenizer.model, WordPiece) and bool(model.continuing_subword_prefix)
+
+    @property
+    def kind(self) -> str:
+        """Return WordPiece, BPE or Unigram."""
+        return type(self.tokenizer.model).__name__
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """Return each token's id, in the tokenizer's own form."""
+        return self.tokenizer.get_vocab()
+
+    @cached_property
+    def digest(self) -> str:
+        """Return a hash of `ids`."""
+        return hashlib.sha256(json.dumps(self.ids, sort_keys=True).encode()).hexdigest()[:16]
+
+    def has(self, other: "TeacherVocabulary") -> bool:
+        """Tell whether it has every token of another, in the same form. Special tokens may have other names."""
+        roles = {other.tokenizer.id_to_token(number) for number in other.special}
+        is_alike = (self.kind, self.is_wordpiece) == (other.kind, other.is_wordpiece)
+        return is_alike and other.ids.keys() - roles <= self.ids.keys()
 
     @cached_property
     def tokens(self) -> dict[int, str]:
@@ -59,7 +81,7 @@ class TeacherVocabulary:
         prefix = self.tokenizer.model.continuing_subword_prefix
         return {
             teacher_id: CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token
-            for token, teacher_id in sorted(self.tokenizer.get_vocab().items(), key=lambda item: item[1])
+            for token, teacher_id in sorted(self.ids.items(), key=lambda item: item[1])
         }
 
     @cached_property

@@ -3,17 +3,18 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from streamdistill.vocabulary.forms import in_every_form
 from streamdistill.vocabulary.pieces import CONTINUATION, stands_alone
 from streamdistill.vocabulary.rules import SPECIAL_TOKENS, STUDENT_SPECIAL, TextRules, text_rules
-from streamdistill.vocabulary.teacher import TeacherVocabulary
+from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,36 @@ class UnionVocabulary:
     renumbered: NDArray[np.int64]  # from the ids before any pruning, which token stores hold
     rules: TextRules
 
+    is_kept = False  # whether it is one model's own tokenizer
+
     def __len__(self) -> int:
         return len(self.student_ids)
+
+    @property
+    def stored_special(self) -> SpecialIds:
+        """Return the special tokens' ids before any pruning."""
+        return STUDENT_SPECIAL
+
+    @cached_property
+    def special(self) -> SpecialIds:
+        return SpecialIds(*self.renumbered[[*self.stored_special]].tolist())
+
+    def valid(self, language: str) -> NDArray[np.bool_]:
+        """Return a mask over a teacher's logits that is true for the tokens that a student can learn from it."""
+        return self.teachers[language].possible
+
+    def blank(self, language: str) -> NDArray[np.bool_]:
+        """Return a mask over a teacher's logits that is true for white space which the student has no token for."""
+        return self.teachers[language].blank
+
+    def token_count(self, language: str) -> int:
+        """Count the tokens that a teacher brings."""
+        return len(self.teachers[language].tokens)
+
+    def origins(self, source: TeacherVocabulary) -> NDArray[np.int64]:
+        """Return each student token's id in a model's vocabulary, or -1."""
+        ids = token_ids(source)
+        return np.array([ids.get(token, -1) for token in self.student_ids])
 
     def overlap(self, first: str, second: str) -> int:
         """Count the tokens that the teachers of two languages share."""
@@ -37,14 +66,13 @@ class UnionVocabulary:
     def ordinary_ids(self) -> dict[str, NDArray[np.int64]]:
         """Return, by language, the teacher ids that text can produce and that the student has a token for."""
         return {
-            name: teacher.ordinary_ids[self.lookups[name][teacher.ordinary_ids] != STUDENT_SPECIAL.unk]
-            for name, teacher in self.teachers.items()
+            name: np.flatnonzero(self.valid(name) & (ids != self.special.unk)) for name, ids in self.lookups.items()
         }
 
-    def tokenizer(self, max_length: int) -> Any:
+    def tokenizer(self, max_length: int, **options: Any) -> Any:
         """Build the student's tokenizer."""
         added_words = [word for teacher in self.teachers.values() for word in teacher.added_words.values()]
-        return self.rules.tokenizer(self.student_ids, added_words, model_max_length=max_length)
+        return self.rules.tokenizer(self.student_ids, added_words, model_max_length=max_length, **options)
 
     @cached_property
     def text_tokenizer(self) -> Tokenizer:
@@ -58,7 +86,7 @@ class UnionVocabulary:
         added = [teacher.added_words for teacher in self.teachers.values()]
         return hashlib.sha256(json.dumps([[*self.student_ids], self.rules.identity, added]).encode()).hexdigest()
 
-    def pruned(self, used: NDArray[np.bool_]) -> "UnionVocabulary":
+    def pruned(self, used: NDArray[np.bool_]) -> Self:
         """Return a vocabulary of only the `used` tokens, the special and added tokens, and single characters.
 
         WordPiece's longest-first matching never chose the dropped tokens, so the corpus is tokenized as before.
@@ -67,14 +95,20 @@ class UnionVocabulary:
             *SPECIAL_TOKENS,
             *(word for teacher in self.teachers.values() for word in teacher.added_words.values()),
         }
-        kept = used | [token in always or len(token.removeprefix(CONTINUATION)) == 1 for token in self.student_ids]
-        renumbered = np.where(kept, np.cumsum(kept) - 1, STUDENT_SPECIAL.unk)
+        spelling = [token in always or len(token.removeprefix(CONTINUATION)) == 1 for token in self.student_ids]
+        return self._renumbered(used | spelling)
+
+    def _renumbered(self, kept: NDArray[np.bool_]) -> Self:
+        new_ids = np.cumsum(kept) - 1
+        renumbered = np.where(kept, new_ids, new_ids[self.special.unk])
         student_ids = {token: int(renumbered[old]) for token, old in self.student_ids.items() if kept[old]}
         lookups, word_starts = (
             {language: renumbered[lookup] for language, lookup in by_language.items()}
             for by_language in (self.lookups, self.word_start_lookups)
         )
-        return UnionVocabulary(self.teachers, student_ids, lookups, word_starts, renumbered, self.rules)
+        return replace(
+            self, student_ids=student_ids, lookups=lookups, word_start_lookups=word_starts, renumbered=renumbered
+        )
 
 
 def unite(
@@ -101,9 +135,7 @@ def unite(
     for token in (*learned, *character_tokens(characters, rules)):
         student_ids.setdefault(token, len(student_ids))
     for language, meant in (spellings or {}).items():
-        respelled = np.arange(len(student_ids))
-        respelled[[student_ids[token] for token in meant]] = [student_ids[token] for token in meant.values()]
-        lookups[language] = respelled[lookups[language]]
+        lookups[language] = respelled(lookups[language], student_ids, meant)
     unprefixed = np.array(
         [student_ids.get(token.removeprefix(CONTINUATION), STUDENT_SPECIAL.unk) for token in student_ids]
     )
@@ -113,10 +145,29 @@ def unite(
     return UnionVocabulary(teachers, student_ids, lookups, word_starts, np.arange(len(student_ids)), rules)
 
 
+def respelled(lookup: NDArray[np.int64], student_ids: Mapping[str, int], meant: Mapping[str, str]) -> NDArray[np.int64]:
+    """Return a lookup that leads to the spelling which each token is `meant` as."""
+    new_ids = np.arange(max(student_ids.values()) + 1)
+    for token in meant.keys() & student_ids.keys():
+        new_ids[student_ids[token]] = student_ids[meant[token]]
+    return new_ids[lookup]
+
+
+def token_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
+    """Map each token, in the union's WordPiece form, to the teacher's id.
+
+    Where several share a form, such as a comma with and without a space, keep the first, which is the commonest.
+    """
+    tokens = vocabulary.tokens | dict(zip(vocabulary.special, SPECIAL_TOKENS, strict=True))
+    return {token: token_id for token_id, token in reversed(tokens.items()) if token_id < vocabulary.size}
+
+
 def character_tokens(characters: Iterable[str], rules: TextRules) -> Iterable[str]:
-    """Yield the single-character tokens, with and without `##`, that spell any word made of `characters`."""
+    """Yield the single-character tokens, with and without `##`, that spell `characters` in any Unicode form."""
     normalizer = rules.tokenizer().backend_tokenizer.normalizer
-    for character in sorted(set("".join(normalizer.normalize_str(" ".join(characters)).split()))):
+    for character in sorted(
+        set("".join(normalizer.normalize_str(" ".join(in_every_form("".join(characters)))).split()))
+    ):
         yield character
         if not stands_alone(character) or (character.isalpha() and not rules.tokenize_chinese_chars):
             yield CONTINUATION + character

@@ -23,7 +23,7 @@ def test_plan_agrees_with_counts_made_from_the_text_and_a_stock_teacher(cli, wor
     assert not (tmp_path / "run").exists()
     assert (aa["vocabulary"], bb["vocabulary"]) == (len(first), len(second))
     assert (aa["overlap"]["bb"], plan["union_vocabulary"]) == (len(first & second), len(first | second))
-    assert f"union has {len(first | second)} tokens" in printed
+    assert f"the student has {len(first | second)} tokens" in printed
     assert aa["natural_share"] == pytest.approx(aa["sequences"] / (aa["sequences"] + bb["sequences"]))
     assert aa["share"] / bb["share"] == pytest.approx((aa["sequences"] / bb["sequences"]) ** 0.5)
     assert aa["passes"] == pytest.approx(8000 * aa["share"] / aa["sequences"], rel=1e-3)

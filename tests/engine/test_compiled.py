@@ -110,6 +110,15 @@ def test_every_zero_stage_on_two_ranks_gives_the_eager_gradients(unbroken, value
         torch.testing.assert_close(weights_of(folder), weights_of(eager), rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("architecture", ["modernbert", "albert"])
+def test_other_architectures_compile_as_student_and_teacher(architecture, world, tmp_path):
+    values = world.continued(architecture, teachers={"aa": world.start(architecture)}, hidden_weight=1, kd_weight=0.5)
+    for mode in ("on", "off"):
+        streamdistill.train(**values, compile=mode, out=tmp_path / mode)
+    for name in ("mlm_loss", "grad_norm"):
+        assert column(tmp_path / "on", name) == pytest.approx(column(tmp_path / "off", name), rel=1e-3)
+
+
 @pytest.fixture
 def on_a_gpu(monkeypatch):
     """Makes `auto` try to compile, as it does on a GPU."""

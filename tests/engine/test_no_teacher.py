@@ -12,6 +12,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, BertForMaskedLM
 import streamdistill
 from streamdistill import Settings, UserError
 from streamdistill.student.init.embeddings import EmbeddingTable, merge_embeddings
+from streamdistill.vocabulary.learning import learned_vocabulary
 from streamdistill.vocabulary.rules import TextRules
 from streamdistill.vocabulary.union import UnionVocabulary
 from tests.support.dense import DenseRow, DenseTeacher, dense_losses, dense_rows, masked_count
@@ -130,7 +131,8 @@ def test_learned_entries_start_from_their_subwords(as_teacher, world, borrowed, 
 
 def test_a_model_that_spells_all_of_a_word_beats_one_that_spells_it_in_fewer_pieces():
     def rows(tokens, vectors):
-        return EmbeddingTable({token: number for number, token in enumerate(tokens)}, {*tokens}, vectors, vectors[:, 0])
+        vectors = torch.cat([torch.eye(5, 3), vectors])
+        return EmbeddingTable(learned_vocabulary("", tokens, TextRules()), vectors, vectors[:, 0])
 
     shared, vectors = [f"w{number}" for number in range(30)], torch.eye(33)[:, 30:] + torch.rand(33, 3)
     body, other = rows([*shared, "##x"], vectors[:31]), rows([*shared, "##x", "ħ", "##u"], vectors)

@@ -9,6 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import streamdistill
+from tests.support.families import TUNED
 from tests.support.many_runs import train_all, train_on_ranks
 from tests.support.running import CONFIGS, column, deepspeed, finish, start, steps_of, validations_of, weights_of
 
@@ -17,6 +18,7 @@ VARIANTS = [(file, source, "fp32") for file in STAGES for source in ("live", "ca
 VARIANTS += [(file, "live", "fp16") for file in STAGES]
 VARIANTS += [(file, "default", "bf16") for file in STAGES]
 VARIANTS += [("zero2-offload", "live", "bf16"), ("zero3-offload", "live", "fp32")]
+VARIANTS += [(file, start, "bf16") for file in ("zero0", "zero3") for start in (*TUNED, "big_bird")]
 TEN_STEPS = {"steps": 10, "save_every": 4, "eval_every": 3, "micro_batch_size": 2, "lr": 1e-2}
 
 # Each run is held at its seventh step while the next one starts inside it, so that one kill -9 ends them all.
@@ -63,9 +65,14 @@ def runs(request, world, files, tmp_path_factory):
     ranks, folder = request.param, tmp_path_factory.mktemp("resume")
     cache = streamdistill.cache(**world.plain(out=folder / "cache"))
 
+    def method(source):
+        if source in ("live", "cached"):
+            return world.plain()
+        return world.values(init_decay=2) if source == "default" else world.continued(source, vocabulary="used")
+
     def settings(kind):
         return [
-            (world.values(init_decay=2) if source == "default" else world.plain())
+            method(source)
             | TEN_STEPS
             | {"dropout": 0.2, "deepspeed": files(file), "precision": precision}
             | {"cache": cache if source == "cached" else None, "out": folder / f"{kind}-{file}-{source}-{precision}"}

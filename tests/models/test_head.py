@@ -8,6 +8,7 @@ from tests.support.watching import Watcher
 @pytest.fixture(autouse=True)
 def _narrow_slices(monkeypatch):
     monkeypatch.setattr(head, "_SLICE_LOGITS", 20 * 256)
+    monkeypatch.setattr(head, "_KEPT_BYTES", 2 * 4 * 20 * 256)  # so that some slices are computed again
 
 
 def answers_and_gradients(forward, masked, entries, dtype=torch.float32, spread=1):

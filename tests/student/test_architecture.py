@@ -34,10 +34,9 @@ def test_a_config_file_gives_the_shape_but_not_the_vocabulary_and_a_flag_wins(tm
 
 
 def test_a_student_claims_the_positions_that_any_of_its_phases_trained(world, tmp_path):
-    init = str(world.teacher("aa"))  # it has 64
+    init = "random"
     for seq_len, claimed in ((8, 8), (24, 24), (12, 24)):
         values = world.plain(["aa"], init=init, seq_len=seq_len, steps=1, out=tmp_path / str(seq_len))
-        del values["student"]
         init = str(streamdistill.train(**values))
         assert BertConfig.from_pretrained(init).max_position_embeddings == claimed
         assert len(AutoTokenizer.from_pretrained(init)("dar " * 99, truncation=True).input_ids) == claimed

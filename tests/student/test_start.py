@@ -96,7 +96,9 @@ def test_plan_names_the_first_teacher_that_fits_or_says_why_none_does(world):
     assert plan.start == f"the layers of the 'aa' teacher, {teachers['aa']}"
     assert 0.3 < plan.languages["aa"].health.taught_share < 1
     start = streamdistill.plan(**world.values(teachers=teachers, student="tiny")).start
-    assert start.startswith("random weights, as no teacher's layers fit the student: that of 'bb' is a distilbert")
+    assert start.startswith(
+        "random weights, as no teacher's layers fit the student: that of 'bb' has num_hidden_layers 1"
+    )
 
 
 def test_a_cached_run_starts_as_a_live_one_and_needs_its_teacher_only_then(world, tmp_path):

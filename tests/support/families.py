@@ -9,6 +9,20 @@ import transformers
 
 FAMILIES = ["cased", "uncased", "bpe", "sentencepiece"]
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 96}
+# Each architecture's tokenizer and config. The first five have the fast forward pass.
+STARTS = {
+    "bert": ("cased", SHAPE),
+    "roberta": ("bpe", SHAPE | {"type_vocab_size": 1}),
+    "xlm-roberta": ("sentencepiece", SHAPE | {"type_vocab_size": 1}),
+    "distilbert": ("cased", {"dim": 32, "n_layers": 3, "n_heads": 4, "hidden_dim": 96}),
+    "modernbert": ("bpe", SHAPE | {"local_attention": 6, "global_attn_every_n_layers": 2}),
+    "albert": ("sentencepiece", SHAPE | {"embedding_size": 8}),  # its layers share their weights
+    "deberta-v2": ("sentencepiece", SHAPE | {"relative_attention": True, "position_buckets": 8, "legacy": False}),
+    "big_bird": ("sentencepiece", SHAPE | {"attention_type": "original_full"}),  # it has a pooler that nothing uses
+    "roformer": ("cased", SHAPE),  # it has a table that never trains
+    "mobilebert": ("cased", SHAPE | {"embedding_size": 8, "intra_bottleneck_size": 8, "true_hidden_size": 8}),
+}
+TUNED = [*STARTS][:5]
 _ROLES = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
@@ -25,6 +39,23 @@ def make_family_teacher(folder, family, texts, architecture=None, **shape):
     torch.manual_seed(len(tokenizer))
     model = transformers.AutoModelForMaskedLM.from_config(config)
     torch.nn.init.normal_(model.get_output_embeddings().bias)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def make_start(folder, architecture, texts, family=None, **changes):
+    """A model for `--init`, in which no bias is 0 and no norm's weight is 1."""
+    usual_family, shape = STARTS[architecture]
+    tokenizer = _tokenizer(family or usual_family, texts)
+    roles = {"pad": "pad", "cls": "cls", "sep": "sep", "bos": "cls", "eos": "sep"}
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{role}_token_id") for name, role in roles.items()}
+    values = {"vocab_size": len(tokenizer), "max_position_embeddings": 66, "initializer_range": 0.2, **ids}
+    torch.manual_seed(len(tokenizer))
+    config = transformers.AutoConfig.for_model(architecture, **values | shape | changes)
+    model = transformers.AutoModelForMaskedLM.from_config(config)
+    for parameter in (parameter for parameter in model.parameters() if parameter.ndim == 1):
+        parameter.data += 0.2 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from tests.support.families import make_family_teacher
+from tests.support.families import STARTS, make_family_teacher, make_start
 
 ROLES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 SHARED = [".", ",", "[", "]", "Malta", "Roma", "##s", "##a", *"0123456789"]
@@ -94,6 +94,8 @@ class World:
         write_lines(self.corpus("bb"), make_documents("bb", 600))
         for language, family in (("aa", "bpe"), ("bb", "uncased")):
             make_family_teacher(self.deep_teacher(language), family, make_documents(language, 50))
+        for architecture in STARTS:
+            make_start(self.start(architecture), architecture, make_documents("aa", 50))
         (self.folder / "student.json").write_text(STUDENT)
         return self
 
@@ -102,6 +104,9 @@ class World:
 
     def deep_teacher(self, language):
         return self.folder / f"deep-{language}"
+
+    def start(self, architecture):
+        return self.folder / f"start-{architecture}"
 
     def corpus(self, language):
         return self.folder / f"{language}.txt"
@@ -129,6 +134,12 @@ class World:
         method = {"teachers": teachers, "init": "random", "tokenization": "teacher", "hidden_weight": 0}
         method |= {"targets": "topk", "kd_weight": "anneal", "loss_weight": 1}
         return self.values(languages, **method | changes)
+
+    def continued(self, model, **changes):
+        """Keywords for continued pre-training on `aa`, of a folder or of this world's model of an architecture."""
+        values = self.values(["aa"], teachers="aa=none", init=str(self.start(model) if model in STARTS else model))
+        del values["student"]
+        return values | changes
 
     def flags(self, languages=("aa", "bb"), **changes):
         return as_flags(self.values(languages, **changes))

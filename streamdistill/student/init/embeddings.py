@@ -4,18 +4,22 @@ import math
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, chain
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 from transformers import PreTrainedModel
 
+from streamdistill.models.weights import output_bias
+from streamdistill.vocabulary.kept import KeptVocabulary
 from streamdistill.vocabulary.pieces import CONTINUATION
 from streamdistill.vocabulary.rules import SPECIAL_TOKENS
 from streamdistill.vocabulary.teacher import TeacherVocabulary
-from streamdistill.vocabulary.union import UnionVocabulary
+from streamdistill.vocabulary.union import UnionVocabulary, token_ids
 
 Cost = tuple[float, ...]  # of splitting a token: letters left out, accents lost, number of pieces
 _WHOLE: Cost = (0, 0, 0)
@@ -23,21 +27,30 @@ _WHOLE: Cost = (0, 0, 0)
 
 @dataclass(frozen=True)
 class EmbeddingTable:
-    """Hold one model's input embeddings and output biases, keyed by tokens in the student's WordPiece form."""
+    """Hold one model's input embeddings and output biases, keyed by tokens in the union's WordPiece form."""
 
-    ids: dict[str, int]
-    trained: set[str]  # the tokens, without placeholders such as [unused0]
+    vocabulary: TeacherVocabulary
     vectors: Tensor  # [vocab_size, hidden_size]
     biases: Tensor  # [vocab_size]
-    strip_marks: Callable[[str], str] | None = None  # as its tokenizer does, if it does
 
     @classmethod
     def of(cls, model: PreTrainedModel, vocabulary: TeacherVocabulary) -> Self:
-        vectors, biases = model.get_input_embeddings().weight, getattr(model.get_output_embeddings(), "bias", None)
-        ids = token_ids(vocabulary)
-        trained = {token for token, token_id in ids.items() if vocabulary.possible[token_id] or token in SPECIAL_TOKENS}
-        biases = torch.zeros(len(vectors)) if biases is None else biases.detach()
-        return cls(ids, trained, vectors.detach(), biases, vocabulary.normalize if vocabulary.strips_marks else None)
+        return cls(vocabulary, model.get_input_embeddings().weight.detach(), output_bias(model))
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return token_ids(self.vocabulary)
+
+    @cached_property
+    def trained(self) -> set[str]:
+        """The tokens, without placeholders such as [unused0]."""
+        possible = self.vocabulary.possible
+        return {token for token, token_id in self.ids.items() if possible[token_id] or token in SPECIAL_TOKENS}
+
+    @cached_property
+    def strip_marks(self) -> Callable[[str], str] | None:
+        """As its tokenizer does, if it does."""
+        return self.vocabulary.normalize if self.vocabulary.strips_marks else None
 
     def select(self, tokens: list[str]) -> tuple[Tensor, Tensor]:
         """Return the embeddings and biases of these tokens."""
@@ -45,7 +58,10 @@ class EmbeddingTable:
 
     def means(self, spellings: list[list[str]]) -> tuple[Tensor, Tensor]:
         """Return the mean embedding and mean bias of each list of tokens."""
-        ids = torch.tensor([self.ids[piece] for piece in chain(*spellings)], dtype=torch.long)
+        return self.id_means([[self.ids[piece] for piece in pieces] for pieces in spellings])
+
+    def id_means(self, spellings: list[list[int]]) -> tuple[Tensor, Tensor]:
+        ids = torch.tensor([*chain(*spellings)], dtype=torch.long)
         offsets = torch.tensor([*accumulate(map(len, spellings), initial=0)][:-1], dtype=torch.long)
         return embedding_bag(ids, self.vectors, offsets), embedding_bag(ids, self.biases[:, None], offsets)[:, 0]
 
@@ -70,13 +86,29 @@ class EmbeddingTable:
         return (left_out, stripped, len(pieces)), pieces
 
 
-def token_ids(vocabulary: TeacherVocabulary) -> dict[str, int]:
-    """Map each token, in the student's WordPiece form, to the teacher's id.
+def kept_embeddings(union: KeptVocabulary, source: TeacherVocabulary, table: EmbeddingTable) -> tuple[Tensor, Tensor]:
+    """Return the student's initial embeddings and output biases in a kept tokenizer. A new token has its pieces'."""
+    origins = union.origins(source)
+    vectors, biases = table.vectors[origins], table.biases[origins]
+    new_ids = np.flatnonzero(origins < 0).tolist()
+    if new_ids:
+        vectors[new_ids], biases[new_ids] = table.vectors.mean(dim=0), table.biases.min()
+    tokens = dict(enumerate(union.file.tokens))
+    pieces = {number: _pieces(token, source, table) for number in new_ids if (token := tokens.get(number))}
+    spelled = [number for number, ids in pieces.items() if ids]
+    vectors[spelled], biases[spelled] = table.id_means([pieces[number] for number in spelled])
+    return vectors, biases
 
-    Where several share a form, such as a comma with and without a space, keep the first, which is the commonest.
-    """
-    tokens = vocabulary.tokens | dict(zip(vocabulary.special, SPECIAL_TOKENS, strict=True))
-    return {token: token_id for token_id, token in reversed(tokens.items()) if token_id < vocabulary.size}
+
+def _pieces(token: str, source: TeacherVocabulary, table: EmbeddingTable) -> list[int]:
+    """Cut a token as the model would. A letter that it lacks loses its accents, or else is left out."""
+    model = source.tokenizer.model
+    if source.is_wordpiece:
+        prefix = model.continuing_subword_prefix
+        token = CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token
+        return [table.ids[piece] for piece in table.spell(token)[1]]
+    text = "".join(letter if letter in source.ids else unicodedata.normalize("NFD", letter)[0] for letter in token)
+    return [piece.id for piece in model.tokenize(text) if piece.id != source.special.unk and piece.id < source.size]
 
 
 def merge_embeddings(

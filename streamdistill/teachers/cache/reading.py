@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdistill.config.settings import Settings
 from streamdistill.data.batch import Batch
 from streamdistill.data.corpus import CorpusFacts
 from streamdistill.data.sampler import BLOCK_ROWS, WINDOW_BLOCKS
@@ -62,14 +63,14 @@ def teacher_info(folder: Path, manifest: Manifest) -> TeacherInfo:
     )
 
 
-def teacher_with_weights(language: str, teacher: TeacherInfo, given: str) -> TeacherInfo:
+def teacher_with_weights(language: str, teacher: TeacherInfo, settings: Settings) -> TeacherInfo:
     """Find the teacher that made a cache: where `--teachers` has it now, or at the commit that it had then."""
-    source = teacher.source
+    source, given = teacher.source, settings.teachers[language]
     moved = Path(given).expanduser().is_dir()
     try:
-        found = loading.inspect(
-            loading.locate(given if moved or not source.revision else f"{source.name}@{source.revision}")
-        )
+        is_named = moved or not source.revision or settings.trust_remote_code  # only the user can pin trusted code
+        name = given if is_named else f"{source.name}@{source.revision}"
+        found = loading.inspect(loading.locate(name, settings.trust_remote_code))
         if found.fingerprint != teacher.fingerprint:
             raise UserError(f"{given} has other weights now")
     except UserError as error:
@@ -77,4 +78,4 @@ def teacher_with_weights(language: str, teacher: TeacherInfo, given: str) -> Tea
             f"the student starts from the teacher that made the cache for '{language}', but {error}. "
             "--init random needs no teacher"
         ) from None
-    return replace(teacher, source=found.source)
+    return replace(teacher, source=found.source, is_tied=found.is_tied)

@@ -3,10 +3,12 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModel, BertConfig, BertForMaskedLM
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
 
-from streamdistill.models import bert
+from streamdistill.models import encoder
 from streamdistill.models.dropout import CheapDropout, attention, dropout
+from streamdistill.models.families import parts_of
+from tests.support.families import STARTS, TUNED
 from tests.support.world import SHAPES
 
 OURS = "streamdistill.models.dropout.dropout"
@@ -20,25 +22,29 @@ def shrink(values, p, training=True, inplace=False):
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("block_size", [1, 4])
-def test_logits_hidden_states_and_gradients_equal_the_stock_ones(training, padded, block_size):
+@pytest.mark.parametrize("architecture", TUNED)
+def test_logits_hidden_states_and_gradients_equal_the_stock_ones(architecture, training, padded, block_size):
     torch.manual_seed(0)
-    shape = {"hidden_size": 16, "num_hidden_layers": 6, "num_attention_heads": 2, "intermediate_size": 32}
-    rates = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}
-    config = BertConfig(
-        vocab_size=30, pad_token_id=None, initializer_range=0.3, attn_implementation="eager", **shape, **rates
-    )
-    model = BertForMaskedLM(config).double().train(training)
-    ids, positions = torch.randint(30, (3, 7)), torch.tensor([1, 2, 9, 16])
-    mask = torch.arange(7) < torch.tensor([[7], [4], [6]]) if padded else None
+    shape = STARTS[architecture][1] | {"n_layers" if architecture == "distilbert" else "num_hidden_layers": 6}
+    config = AutoConfig.for_model(architecture, vocab_size=30, pad_token_id=1, initializer_range=0.3, **shape)
+    rates = sorted(name for name in config.to_dict() if "dropout" in name)
+    config.update({name: 0.05 * (1 + number) for number, name in enumerate(rates)})
+    dtype = torch.float32 if architecture == "modernbert" else torch.float64  # its stock mask overflows in fp64
+    model = AutoModelForMaskedLM.from_config(config, attn_implementation="eager").to(dtype).train(training)
+    ids, positions = torch.randint(2, 30, (3, 11)), torch.tensor([1, 2, 10, 13, 24])
+    real = torch.arange(11) < torch.tensor([[11], [4], [9]] if padded else 11).expand(3, 1)
+    mask = real if padded else None
 
-    with patch("torch.nn.functional.dropout", shrink), patch.object(bert, "dropout", shrink), patch(OURS, shrink):
-        features, states = bert.Encoder(model, block_size=block_size).train(training)(ids, mask, positions)
+    with patch("torch.nn.functional.dropout", shrink), patch.object(encoder, "dropout", shrink), patch(OURS, shrink):
+        ours = encoder.Encoder(parts_of(model), block_size=block_size).train(training)
+        features, states = ours(ids, mask, positions)
         output = model(input_ids=ids, attention_mask=mask, output_hidden_states=True)
-    ours, stock = model.cls.predictions.decoder(features), output.logits.flatten(0, 1)[positions]
+    ours, stock = model.get_output_embeddings()(features), output.logits.flatten(0, 1)[positions]
 
-    torch.testing.assert_close((ours, states), (stock, output.hidden_states[4]))
-    parameters = list(model.parameters())
-    torch.testing.assert_close(*(torch.autograd.grad(logits.sin().sum(), parameters) for logits in (ours, stock)))
+    tolerance = {"rtol": 1e-3, "atol": 1e-3} if dtype == torch.float32 else {}
+    torch.testing.assert_close((ours, states[real]), (stock, output.hidden_states[4][real]), **tolerance)
+    gradients = (torch.autograd.grad(logits.sin().sum(), [*model.parameters()]) for logits in (ours, stock))
+    torch.testing.assert_close(*gradients, **tolerance)
 
 
 def test_attention_in_bf16_follows_the_exact_one():
