@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import transformers
@@ -37,7 +37,7 @@ def train(
     """Train until `on_step`, which returns the share of the run that is done, says 1. Return the steps taken."""
     transformers.set_seed(1)
     tokenizer, device = transformers.AutoTokenizer.from_pretrained(name), hardware.local_device()
-    parts = find_parts([corpus], Reading(text_field="text", encoding="utf-8", documents="auto"))
+    parts = find_parts([corpus], Reading())
     ids = [*chain.from_iterable(tokenizer(text).input_ids for part in parts for text, _ in part.read())]
     rows = [{"input_ids": ids[start : start + seq_len]} for start in range(0, len(ids) - seq_len + 1, seq_len)]
     precision, callback = hardware.choose_precision("auto", device), _EachStep(on_step)
@@ -45,6 +45,8 @@ def train(
     def lr_factor(_step: int) -> float:
         return max(min(callback.share_done / _WARM_UP, (1 - callback.share_done) / (1 - _WARM_UP)), 0)
 
+    if device.type == "cpu":
+        hardware.keep_freed_memory()
     with tempfile.TemporaryDirectory() as unused:
         arguments = transformers.TrainingArguments(
             unused,
@@ -73,10 +75,15 @@ def train(
 
 
 def main(
-    model: str, corpus: str, *, out: Path, minutes: float, batch_size: int = 16, seq_len: int = 64, lr: float = 1e-4
+    model: str,
+    corpus: str,
+    out: Annotated[Path, typer.Option()],
+    minutes: Annotated[float, typer.Option()],
+    batch_size: int = 16,
+    seq_len: int = 64,
+    lr: float = 1e-4,
 ) -> None:
     """Train for so many minutes, with streamdistill's allocator settings and a schedule that goes by the clock."""
-    hardware.keep_freed_memory()
     ends: list[float] = []
 
     def share_done() -> float:

@@ -75,7 +75,8 @@ def load_vocabulary(source: ModelSource, head_rows: int, *, trust_class: bool = 
         if teacher_id is None:
             raise UserError(f"{source.name} has no {role} token; name it in tokenizer_config.json")
     vocabulary = TeacherVocabulary(backend.to_str(), SpecialIds(**roles), head_rows)
-    if (highest := max(*vocabulary.special, *vocabulary.ordinary_ids[-1:])) >= head_rows:
+    fits = max(backend.get_vocab().values()) < head_rows  # otherwise, only the ids that text can produce must
+    if not fits and (highest := max(*vocabulary.special, *vocabulary.ordinary_ids[-1:])) >= head_rows:
         raise UserError(
             f"{source.name} has a tokenizer with ids up to {highest} but a model of {head_rows} tokens; "
             "give it the tokenizer that it was trained with"

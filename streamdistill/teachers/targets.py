@@ -13,6 +13,7 @@ from torch import Tensor
 from streamdistill.config.settings import Settings
 from streamdistill.data.collate import MicroBatch
 from streamdistill.models.compiler import EAGER, Compiler
+from streamdistill.models.head import VOCAB_STEP
 from streamdistill.teachers.live import LiveTeacher, TopK
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -42,7 +43,8 @@ class Teachers:
         self._k, self._tail = settings.top_k if settings.distilled else 0, settings.targets == "tail"
         self._invalid = union.special.unk  # in the place of a token that no text can hold, or that the student lacks
         # [language, is_word_start, teacher id]
-        lookups = np.full((len(union.teachers), 2, max(map(len, union.lookups.values()))), self._invalid)
+        width = max(map(len, union.lookups.values())) + VOCAB_STEP  # NaN logits can put a padded column in the top k
+        lookups = np.full((len(union.teachers), 2, width), self._invalid)
         for lookup, (language, vocabulary) in zip(lookups, sorted(union.teachers.items()), strict=True):
             student_ids = [union.lookups[language], union.word_start_lookups[language]]
             lookup[:, : vocabulary.size] = np.where(union.valid(language), student_ids, self._invalid)

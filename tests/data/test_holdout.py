@@ -82,8 +82,8 @@ def numbers_in(spec, batch):
     rows = batch.student
     ids = rows.input_ids.copy()
     ids.flat[rows.positions] = rows.labels
-    tokens = spec.union.tokenizer(64).convert_ids_to_tokens(ids[ids > 4].tolist())
-    return set(re.findall(r"\[(\d+)\]", "".join(tokens)))
+    text = spec.union.tokenizer(64).decode(ids.ravel(), skip_special_tokens=True)
+    return set(re.findall(r"\[(\d+)\]", "".join(text.split())))
 
 
 def test_no_phase_cache_or_cap_validates_on_what_another_trains_on(world, corpus, paragraphs, tmp_path):

@@ -158,8 +158,8 @@ def test_losses_and_gradients_equal_the_dense_ones(layout, runs, dense):
 
 
 def test_a_teacher_whose_layers_do_not_fit_still_lends_its_embeddings_and_teaches(world, tmp_path):
-    modern = make_family_teacher(tmp_path / "modern", "bpe", make_documents("aa", 50), "modernbert")
-    values = world.values(teachers={"aa": modern, "bb": world.deep_teacher("bb")}, share="aa=0.9", eval_every=0)
+    other = make_family_teacher(tmp_path / "other", "bpe", make_documents("aa", 50), "roformer")
+    values = world.values(teachers={"aa": other, "bb": world.deep_teacher("bb")}, share="aa=0.9", eval_every=0)
     values["targets"] = "topk"  # a random teacher's top 8 hold next to none of its probability
     assert "the 'bb' teacher" in spec_of(values).backbone.description
     ends = {}

@@ -182,9 +182,9 @@ def test_a_second_phase_starts_from_the_first_student_whatever_the_teachers_orde
         logits = model(**tokenizer("Żejt [MASK] città.", return_tensors="pt")).logits[0, 2]
         return {token: logits[number].item() for token, number in tokenizer.get_vocab().items()}
 
-    assert AutoTokenizer.from_pretrained(second).get_vocab() != AutoTokenizer.from_pretrained(first).get_vocab()
+    assert AutoTokenizer.from_pretrained(second).get_vocab() == AutoTokenizer.from_pretrained(first).get_vocab()
     assert answers(second) == pytest.approx(answers(first), abs=1e-6)
-    with pytest.raises(UserError, match="unlike --student tiny"):
+    with pytest.raises(UserError, match="cannot become --student tiny"):
         spec_of(world.values(init=str(first), student="tiny"))
 
 

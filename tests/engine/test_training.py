@@ -195,7 +195,7 @@ def test_one_sentence_is_a_corpus_and_three_languages_share_two_teachers(world, 
 
 def test_a_loss_that_is_not_finite_stops_before_the_update(world):
     trainer = trainer_of(world.plain())
-    trainer.teachers.live["bb"].model.vocab_projector.bias.fill_(math.nan)
+    trainer.teachers.live["bb"].model.vocab_transform.bias.fill_(math.nan)
     before = [parameter.clone() for parameter in trainer.backend.engine.parameters()]
     with pytest.raises(RunError, match="not finite at step 1"):
         take_steps(trainer, 1)

@@ -101,3 +101,10 @@ def test_a_setback_is_told_when_it_appears_and_again_at_the_end():
         [behind],
         ["0.70 above its best, at step 2", behind],
     ]
+
+
+def test_launched_ranks_get_the_same_text(world, tmp_path):
+    values = world.values(validation={"aa": [write_lines(tmp_path / f"{n}.txt", [it]) for n, it in enumerate(OWN)]})
+    for devices in (1, 2):
+        streamdistill.train(**values, devices=devices, out=tmp_path / str(devices))
+    assert validations_of(tmp_path / "2")[3]["aa"] == pytest.approx(validations_of(tmp_path / "1")[3]["aa"], rel=1e-4)
