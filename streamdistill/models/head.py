@@ -32,8 +32,10 @@ class _TiedEmbedding(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
         table, context.tied.table = context.tied.table, None
-        table = gradient.new_zeros(context.shape) if table is None else table
-        return None, table.index_add_(0, context.input_ids.flatten(), gradient.flatten(0, 1)), None
+        ids, rows = context.input_ids.flatten(), gradient.flatten(0, 1)
+        if table is None:  # a compiled head gives its gradient to autograd, and sparse rows spare a table of zeros
+            return None, torch.sparse_coo_tensor(ids[None], rows, context.shape, check_invariants=False), None
+        return None, table.index_add_(0, ids, rows), None
 
 
 def embed(input_ids: Tensor, weight: Tensor, tied: TiedGradient | None) -> Tensor:

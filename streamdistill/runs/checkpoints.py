@@ -83,7 +83,8 @@ def exists(run: Path) -> bool:
 
 def load(folder: Path) -> TrainState:
     record = _record(folder)
-    weights = dict(item for path in folder.glob("model*.safetensors") for item in load_file(path).items())
+    mapped = (item for path in folder.glob("model*.safetensors") for item in load_file(path).items())
+    weights = {name: tensor.clone() for name, tensor in mapped}  # the student trains in their memory
     optimizer_state = load_file(folder / OPTIMIZER)
     weights |= {name: optimizer_state.pop(name) for name in list(optimizer_state) if name.startswith(PROJECTIONS)}
     return TrainState(weights, optimizer_state, record["step"], record["skipped_steps"], record["loss_scaler"])
