@@ -55,10 +55,8 @@ def _default_kd_weight(earlier: Mapping[str, Any]) -> KdWeight:
     return "anneal" if _is_plain(earlier) else "auto"
 
 
-def _default_hidden_weight(earlier: dict[str, Any]) -> float:
-    if _is_plain(earlier):
-        return 30.0
-    return 10.0 if earlier.get("init") in ("teachers", "random") or earlier.get("student") != "base" else 0.0
+def _default_hidden_weight(earlier: dict[str, Any]) -> float | None:
+    return 30.0 if _is_plain(earlier) else None
 
 
 def _default_warmup(earlier: dict[str, Any]) -> float:
@@ -144,11 +142,11 @@ class Settings(Checked):
     loss_weight: dict[str, Annotated[float, Field(gt=0)]] = option(
         {}, "[LANG=]X", "How much a language's tokens count in the loss. Repeats.", "1; more if rare and distilled"
     )
-    hidden_weight: float = option(
+    hidden_weight: float | None = option(
         _default_hidden_weight,
         "X",
         "Weight, times λ, of matching the live teachers' hidden states.",
-        "10; with --init MODEL and no smaller --student, 0",
+        "10; for a whole --init MODEL, 0",
         ge=0,
     )
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)

@@ -17,7 +17,7 @@ from streamdistill.engine.gradients import GradientReducer
 from streamdistill.engine.optimizer import INITIAL, adamw, clip_in_update, decay_to_initial, parameter_groups
 from streamdistill.engine.parallel import deepspeed_config
 from streamdistill.engine.spec import RunSpec
-from streamdistill.models.stock import short_length
+from streamdistill.models.families import family_of
 from streamdistill.models.weights import token_axes
 from streamdistill.runs.checkpoints import TrainState
 from streamdistill.student.model import Student, StudentOutput
@@ -51,7 +51,7 @@ class Backend:
         config = deepspeed_config(settings, spec.deepspeed, parallel)
         self._parameters, self._cuda_graphs = dict(student.named_weights()), settings.cuda_graphs == "on"
         self._constants, self._token_axes = student.constants, token_axes(spec.student)
-        self._idle_length = short_length(spec.student)
+        self._idle_length = 1 if family_of(spec.student) else settings.seq_len  # others may need the run's own
         groups = parameter_groups(self._parameters, self._token_axes, spec.method, settings.weight_decay)
         self._peak_rates, self._init_decay = [group["lr"] for group in groups], spec.method.init_decay / settings.steps
         self._optimizer = adamw(groups, spec.deepspeed.adam, parallel.zero_stage)

@@ -73,7 +73,7 @@ class BatchBuilder:
         spec, first = self._spec, self._rows[0][0]
         micro_batches = [self._collate(cut_batches(batches, start - first, stop - first)) for start, stop in self._rows]
         kd_weights = [schedule.kd_weight(spec, language, step) for language in spec.languages]
-        weights = losses.term_weights(kd_weights, spec.settings.hidden_weight)
+        weights = losses.term_weights(kd_weights, spec.method.hidden_weight)
         counts, sequences = losses.token_counts(batches, spec.languages), spec.sampler.row_counts(step)
         return transfer.as_tensors(GlobalBatch(step, micro_batches, counts, weights, sequences), self._device)
 

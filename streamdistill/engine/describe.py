@@ -54,6 +54,7 @@ def identity(spec: RunSpec) -> dict[str, Any]:
         "--deepspeed": {name: value for name, value in file.config.items() if name not in _BATCH_KEYS and value != {}}
         | file.adam,
         "--init": "a model" if spec.init_checkpoint else spec.settings.init,
+        "the student's tokenizer": spec.tokenizer.kept and spec.tokenizer.kept.digest,
         "the weights of --init": spec.init_checkpoint and spec.init_checkpoint.model.fingerprint,
     }
     for language, teacher in spec.teachers.items():
@@ -72,7 +73,8 @@ def identity(spec: RunSpec) -> dict[str, Any]:
 
 def _chosen(spec: RunSpec) -> dict[str, Any]:
     """Return the values of the settings that were left open until the text and the initial weights were known."""
-    return {name: getattr(spec.method, name) for name in ("lr", "embedding_lr", "embedding_eps", "init_decay")}
+    names = "lr", "embedding_lr", "embedding_eps", "init_decay", "hidden_weight"
+    return {name: getattr(spec.method, name) for name in names}
 
 
 def describe_run(

@@ -13,6 +13,7 @@ _BERT_LR, _NEW_LANGUAGE_LR = 1e-4, 2e-4
 _EMBEDDING_LR_SCALE, _MAX_EMBEDDING_LR, _EMBEDDING_EPS = 10, 3e-3, 3e-4
 _LEAST_SHARE, _MAX_LOSS_WEIGHT = 0.5, 30  # a distilled language has at least half an equal share of the loss
 _LEAST_KD_WEIGHT, _TRUE_TOKEN_REPEATS = 0.6, 3  # λ rises so that the true tokens count as no more repeats than these
+_HIDDEN_WEIGHT = 10.0
 _MANY_REPEATS, _INIT_DECAY = 10, 12.0
 
 
@@ -41,6 +42,7 @@ class Method:
     embedding_lr: float  # also that of biases, norms and projections
     embedding_eps: float | None  # None for that of all other weights
     init_decay: float
+    hidden_weight: float
     has_dropout: bool  # as the student's config gives it
 
 
@@ -59,12 +61,14 @@ def choose_method(settings: Settings, rows: Mapping[str, int], shares: Mapping[s
     # A few rows, often repeated, cannot keep the student from drifting away from their teacher on all other text.
     drifts = any(languages[name].repeats > _MANY_REPEATS for name in start.copied)
     memorises = any(weights.true_token_repeats > _MANY_REPEATS for weights in languages.values())
+    is_continued = start.is_whole and settings.init != "teachers"
     return Method(
         languages=languages,
         lr=lr,
         embedding_lr=_given_or(settings.embedding_lr, raised_lr if is_pretrained else lr),
         embedding_eps=settings.embedding_eps or (_EMBEDDING_EPS if is_pretrained else None),
         init_decay=_given_or(settings.init_decay, _INIT_DECAY * drifts),
+        hidden_weight=_given_or(settings.hidden_weight, 0.0 if is_continued else _HIDDEN_WEIGHT),
         has_dropout=settings.is_plain or memorises or dropout_is_given(settings),
     )
 

@@ -157,7 +157,7 @@ def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:
     if settings.tokenization == "teacher" and not teacher.vocabulary.is_wordpiece:
         raise UserError(
             f"{name} has no WordPiece tokenizer, so it can teach only live and with "
-            " --tokenization student, which rules out `cache`, `bench` and --recipe thesis"
+            "--tokenization student, which rules out `cache`, `bench` and --recipe thesis"
         )
     if settings.top_k > teacher.vocabulary.size:
         raise UserError(f"--top-k {settings.top_k} is more than the {teacher.vocabulary.size} tokens of {name}")

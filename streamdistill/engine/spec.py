@@ -74,9 +74,8 @@ class RunSpec:
     @property
     def matched(self) -> list[str]:
         """The languages whose teachers' hidden states the student learns."""
-        if not self.settings.hidden_weight or (
-            self.init_checkpoint and not self.init_checkpoint.model.has_hidden_states
-        ):
+        start = self.init_checkpoint and self.init_checkpoint.model
+        if not self.method.hidden_weight or (start and not start.has_hidden_states):
             return []
         return [language for language in self.live_distilled if self.teachers[language].has_hidden_states]
 

@@ -19,7 +19,6 @@ from streamdistill.models.parts import (
     LayerConfig,
     LayerParts,
     Parts,
-    first_position,
 )
 
 COMPILED_BLOCK_SIZE = 4  # layers; calling a compiled function costs the host about as much as one layer does
@@ -200,10 +199,17 @@ class _Embeddings(_SharingModule):
         parts = self._parts
         embedded = embed(input_ids, parts.words.weight, self._tied)
         if parts.positions is not None:
-            positions = parts.positions.weight.narrow(0, first_position(parts.positions), input_ids.shape[1])
+            positions = _position_embeddings(parts.positions, input_ids)
             embedded = embedded + (positions if parts.token_types is None else positions + parts.token_types.weight[0])
         hidden = _norm(embedded, self._norm, parts.config)
         return functional.dropout(hidden, parts.config.dropout.embeddings, self.training)
+
+
+def _position_embeddings(table: nn.Embedding, input_ids: Tensor) -> Tensor:
+    if (padding := table.padding_idx) is None:
+        return table.weight[: input_ids.shape[1]]
+    is_text = input_ids != padding  # RoBERTa counts the other tokens, from after that id
+    return functional.embedding(is_text.cumsum(dim=1) * is_text + padding, table.weight, padding)
 
 
 class _Block(_SharingModule):

@@ -57,7 +57,7 @@ def locate(model: str, trust_remote_code: bool = False) -> ModelSource:
     source = _resolve(model)
     if not trust_remote_code or not (classes := source.own_classes()):
         return source
-    if elsewhere := [name.partition("--")[0] for name in classes if "--" in name]:
+    if elsewhere := [name.partition("--")[0] for name in classes.values() if "--" in name]:
         raise UserError(
             f"{source.name} takes its code from {elsewhere[0]}, at no fixed commit; download both into one folder, "
             f"and delete '{elsewhere[0]}--' from auto_map in its config.json"
@@ -110,7 +110,7 @@ def inspect(source: ModelSource, *, trust_class: bool = False) -> TeacherInfo:
         source,
         weights_fingerprint(folder),
         vocabulary,
-        model.config.model_type,
+        model.config.model_type or type(model).__name__,
         model.num_parameters(),
         max_length(model),
         _licence(source),
@@ -129,8 +129,8 @@ def _try_forward(model: PreTrainedModel, source: ModelSource, vocabulary: Teache
         torch.testing.assert_close(logits, expected.flatten(0, 1), rtol=1e-3, atol=1e-3)
     except Exception as error:  # each architecture fails in a way of its own
         raise UserError(
-            f"{source.name} is a {model.config.model_type} that does not predict masked tokens from token ids alone "
-            f"({first_line(error)[:200]}); use another model"
+            f"{source.name} ({type(model).__name__}) does not predict masked tokens from token ids alone "
+            f"({first_line(error.__cause__ or error)[:200]}); use another model"
         ) from None
     return states
 
@@ -154,7 +154,7 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     """Load a frozen masked LM in eval mode. Refuse a checkpoint that lacks any of its weights."""
     model, report = load_pretrained(AutoModelForMaskedLM, source, "masked LM", dtype=dtype, output_loading_info=True)
     if model.config.is_encoder_decoder:
-        raise UserError(f"{source.name} is a {model.config.model_type}, which has a decoder; use an encoder")
+        raise UserError(f"{source.name} ({type(model).__name__}) has a decoder; use an encoder")
     with suggesting_trust(source):
         if missing := sorted(report["missing_keys"]):
             # transformers fills what is missing with random numbers, and only warns.

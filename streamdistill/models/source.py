@@ -28,11 +28,11 @@ class ModelSource:
         """Return the path of one of the model's files, downloading it if need be, or None if it has no such file."""
         return cached_file(self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False)
 
-    def own_classes(self) -> list[str]:
-        """Return the classes that its config names in code of its own, as `module.Class` or `repo--module.Class`."""
+    def own_classes(self) -> dict[str, str]:
+        """Return the class of its own code for each Auto class, as `module.Class` or `repo--module.Class`."""
         with explaining_failure(self, "config"):
             config = json.loads(Path(self.file("config.json") or "").read_text(encoding="utf-8-sig"))
-            return [name for role, name in config.get("auto_map", {}).items() if role != "AutoTokenizer"]
+            return {role: name for role, name in config.get("auto_map", {}).items() if role != "AutoTokenizer"}
 
 
 def load_pretrained(loader: Any, source: ModelSource, what: str, **options: Any) -> Any:

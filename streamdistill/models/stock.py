@@ -1,6 +1,7 @@
 """A masked LM of any other architecture, run through its own forward pass."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.encoder import matched_depth
+from streamdistill.utils.errors import UserError, first_line
 
 _SHORT_LENGTH = 16
 
@@ -38,6 +40,7 @@ class StockEncoder(nn.Module):
         with ExitStack() as hooks:
             if model.base_model is not model:
                 hooks.enter_context(model.base_model.register_forward_hook(keep_masked))
+            hooks.enter_context(_explaining_failure(model))
             output = model(input_ids=input_ids, attention_mask=mask, return_dict=True, output_hidden_states=True)
         logits = output.logits[0] if was_cut else output.logits.flatten(0, 1).index_select(0, positions)
         layers = getattr(output, "hidden_states", None)
@@ -45,6 +48,20 @@ class StockEncoder(nn.Module):
         if states is None or states.shape[:2] != input_ids.shape:
             states = logits.new_zeros((*input_ids.shape, 0))
         return logits, states
+
+
+@contextmanager
+def _explaining_failure(model: PreTrainedModel) -> Iterator[None]:
+    """Some architectures fail in 16 bits, in training mode or at some lengths. They do so before the first step."""
+    try:
+        yield
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+        if "memory" in str(error):
+            raise
+        raise UserError(
+            f"the forward pass of {type(model).__name__} fails ({first_line(error)[:200]}); "
+            "try --precision fp32, another --seq-len, or another model"
+        ) from error
 
 
 def short_length(config: PreTrainedConfig) -> int:

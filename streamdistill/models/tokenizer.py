@@ -28,6 +28,11 @@ _USUAL_TOKENS = {
     "sep_token": ("[SEP]", "</s>"),
     "mask_token": ("[MASK]", "<mask>"),
 }
+_STAND_INS = {
+    "cls": "bos",
+    "sep": "eos",
+    "unk": "pad",
+}  # in tokenizers that come from a decoder, and spell all in bytes
 # The flags of tokenizer_config.json that have a counterpart in tokenizer.json, and its name there.
 _FLAGS = {
     "do_lower_case": "lowercase",
@@ -71,6 +76,8 @@ def load_vocabulary(source: ModelSource, head_rows: int, *, trust_class: bool = 
             "SentencePiece tokenizers can be merged"
         )
     roles = {role: getattr(tokenizer, f"{role}_token_id") for role in SpecialIds._fields}
+    for role, stand_in in _STAND_INS.items():
+        roles[role] = getattr(tokenizer, f"{stand_in}_token_id") if roles[role] is None else roles[role]
     for role, teacher_id in roles.items():
         if teacher_id is None:
             raise UserError(f"{source.name} has no {role} token; name it in tokenizer_config.json")

@@ -48,10 +48,10 @@ def student_config(
     if (limit := max_length(model)) and limit < settings.seq_len:
         raise UserError(
             f"--seq-len {settings.seq_len} is past the {limit} positions of "
-            f"{origin}; lower it, or use a student with more max_position_embeddings"
+            f"{origin}; lower it, or use a model with more max_position_embeddings"
         )
     if settings.activations == "recompute" and not (family_of(config) or model.supports_gradient_checkpointing):
-        raise UserError(f"{origin} is a {config.model_type}, which cannot recompute; drop --activations recompute")
+        raise UserError(f"{origin} ({type(model).__name__}) cannot recompute; drop --activations recompute")
     return config
 
 
@@ -126,7 +126,7 @@ def _inherited_config(settings: Settings, source: InitCheckpoint, fixed: Mapping
         delattr(config, name)
     if sizes != own:
         types = ", ".join(name for family in FAMILIES for name in family.model_types)
-        problem = size_misfit(own, sizes) if is_tuned else f"is a {config.model_type}, and only {types} can shrink"
+        problem = size_misfit(own, sizes) if is_tuned else f"is of type {config.model_type}, and only {types} shrink"
         if problem:
             raise UserError(
                 f"--init {settings.init} cannot become --student {settings.student}, as it {problem}; "
@@ -137,6 +137,9 @@ def _inherited_config(settings: Settings, source: InitCheckpoint, fixed: Mapping
     holdout_seq_len = getattr(source.config, "holdout_seq_len", None)  # of a student of format version 1
     if settings.format_version == 1:
         return configs.changed(config, holdout_seq_len=min(holdout_seq_len or seq_len, seq_len))
+    if rates := {name: rate for name, rate in _named_shape(settings.student).items() if name in _DROPOUTS}:
+        has_names = rates.keys() <= configs.dropout_rates(config).keys()
+        config = configs.changed(config, **rates) if has_names else configs.with_dropout(config, max(rates.values()))
     table, trained = position_table(configs.empty_model(config)), source.model.max_length or 0
     length = max(seq_len, trained) if sizes == own and not holdout_seq_len else seq_len
     if not is_tuned:

@@ -46,7 +46,8 @@ class Student(torch.nn.Module):
             self.encoder = encoder = Encoder(parts, block_size=block_size, recompute=recompute)
             self.head = Head(parts.decoder, encoder.tied)
         else:
-            _freeze_unused(stock)
+            for name in _unused(stock_model(config, weights)):  # of a twin, as a short row changes a BigBird for good
+                stock.get_parameter(name).requires_grad_(False)
             self.encoder, self.head = StockEncoder(stock), NoHead()
             if recompute:
                 stock.gradient_checkpointing_enable({"use_reentrant": True})
@@ -85,11 +86,9 @@ class Student(torch.nn.Module):
         yield from self.projections.named_parameters(PROJECTIONS)
 
 
-def _freeze_unused(model: PreTrainedModel) -> None:
-    """Freeze the parameters that the logits do not depend on, such as a pooler's. Every other one gets a gradient."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    with torch.enable_grad():
-        logits, _ = trial_run(model, torch.ones((1, short_length(model.config)), dtype=torch.long))
-        gradients = torch.autograd.grad(logits.sum(), parameters, allow_unused=True)
-    for parameter, gradient in zip(parameters, gradients, strict=True):
-        parameter.requires_grad_(gradient is not None)
+@torch.enable_grad()
+def _unused(model: PreTrainedModel) -> list[str]:
+    """Name the parameters that the logits do not depend on, such as a pooler's. Every other one gets a gradient."""
+    logits, _ = trial_run(model, torch.ones((1, short_length(model.config)), dtype=torch.long))
+    logits.sum().backward()
+    return [name for name, parameter in model.named_parameters() if parameter.grad is None]

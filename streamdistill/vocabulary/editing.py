@@ -51,8 +51,12 @@ class TokenizerFile:
         return bool(self.fields["model"].get("byte_fallback"))
 
     @property
-    def added_ids(self) -> list[int]:
-        return [token["id"] for token in self.fields["added_tokens"]]
+    def reserved_ids(self) -> set[int]:
+        """Those of the added tokens, and of the model's unknown one."""
+        model, added = self.fields["model"], {token["id"] for token in self.fields["added_tokens"]}
+        unknown = self.tokens.index(name) if (name := model.get("unk_token", "")) and name in self.tokens else None
+        unknown = model.get("unk_id", unknown)
+        return added if unknown is None else added | {unknown}
 
     def build(self) -> Tokenizer:
         model = dict(self.fields["model"])
@@ -117,13 +121,16 @@ class TokenizerFile:
 
     def needed(self, used: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return the ids that cut a corpus into its `used` tokens as before, and can still spell any other text."""
-        added = {*self.added_ids}
+        reserved = self.reserved_ids
         kept = {
             token
             for number, token in enumerate(self.tokens)
             if token is not None
             and (
-                used[number] or number in added or len(token.removeprefix(self.prefix)) == 1 or BYTE_TOKEN.match(token)
+                used[number]
+                or number in reserved
+                or len(token.removeprefix(self.prefix)) == 1
+                or BYTE_TOKEN.match(token)
             )
         }
         # BPE reaches a token only through its parts. Those are shorter, so one pass from the longest finds them all.

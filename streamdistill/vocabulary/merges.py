@@ -17,7 +17,7 @@ from streamdistill.vocabulary.learning import LEAST_COUNT
 from streamdistill.vocabulary.pieces import spellings
 
 _FIRST_CODE_POINT = 0x10000  # the trainer merges characters, so each id is written as one from here on
-_OF_A_WORD = regex.compile(r" ?[\p{L}\p{M}\u200c\u200d\ufffd]*")  # U+FFFD is a part of a character
+_NO_LETTER = regex.compile(r"[^\p{L}\p{M}\u200c\u200d ]")
 _BATCH = 100
 
 
@@ -50,14 +50,19 @@ def learn_merges(texts: Iterable[list[str]], file: TokenizerFile, count: int) ->
 
 
 def _coded_words(texts: list[str], tokenizer: Tokenizer, size: int) -> Iterator[str]:
-    """Yield each text's tokens as characters, with a space between words and in place of all that is no letter."""
+    """Yield each text's tokens as characters, with spaces between words and around all that is no letter."""
     codes, starts_word = np.full(size, ord(" "), dtype="<u4"), np.zeros(size, dtype=np.bool_)
     for number, text in spellings(tokenizer).items():
         token = str(tokenizer.id_to_token(number))
-        if _OF_A_WORD.fullmatch(text) and " " not in token and not BYTE_TOKEN.match(token):
+        if " " not in token and not BYTE_TOKEN.match(token):
             codes[number], starts_word[number] = _FIRST_CODE_POINT + number, text.startswith(" ")
     for start in range(0, len(texts), _BATCH):
-        for encoding in tokenizer.encode_batch(texts[start : start + _BATCH], add_special_tokens=False):
-            ids = np.array(encoding.ids, dtype=np.int64)
-            breaks = starts_word[ids] | (np.diff(np.array(encoding.word_ids), prepend=0) != 0)
+        batch = texts[start : start + _BATCH]
+        for text, encoding in zip(batch, tokenizer.encode_batch(batch, add_special_tokens=False), strict=True):
+            ids, spans = np.array(encoding.ids, dtype=np.int64), np.array(encoding.offsets).reshape(-1, 2)
+            others = np.searchsorted([match.start() for match in _NO_LETTER.finditer(text)], spans)
+            is_other = others[:, 0] < others[:, 1]
+            # A byte-level tokenizer cuts one character into several tokens, which end at the same place.
+            is_apart = (is_other | np.roll(is_other, 1)) & (np.diff(spans[:, 1], prepend=0) > 0)
+            breaks = is_apart | starts_word[ids] | (np.diff(np.array(encoding.word_ids), prepend=0) != 0)
             yield np.insert(codes[ids], np.flatnonzero(breaks), ord(" ")).tobytes().decode("utf-32-le")

@@ -49,7 +49,10 @@ class TeacherVocabulary:
     @cached_property
     def ids(self) -> dict[str, int]:
         """Return each token's id, in the tokenizer's own form."""
-        return self.tokenizer.get_vocab()
+        ids = self.tokenizer.get_vocab()
+        # Unigram has no gaps, but may list a piece twice, as CamemBERT does <unk>. No text matches this stand-in.
+        shadowed = {*range(max(ids.values()))} - {*ids.values()} if self.kind == "Unigram" else ()
+        return ids | {f"\0 {number}": number for number in shadowed}
 
     @cached_property
     def digest(self) -> str:

@@ -9,9 +9,9 @@ from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, pipeli
 
 import streamdistill
 from streamdistill import UserError
-from tests.support.families import STARTS, TUNED, make_start
+from tests.support.families import STARTS, TUNED, make_family_teacher, make_start
 from tests.support.many_runs import train_on_ranks
-from tests.support.running import CONFIGS, column, spec_of
+from tests.support.running import CONFIGS, column, spec_of, take_steps, trainer_of
 from tests.support.task_sets import write_task
 from tests.support.world import make_documents
 
@@ -60,6 +60,7 @@ def test_the_export_is_the_model(architecture, untrained, world):
     [
         ("bert", {"tie_word_embeddings": False}),
         ("modernbert", {"tie_word_embeddings": False, "decoder_bias": False, "norm_bias": True, "mlp_bias": True}),
+        ("roberta", {"pad_token_id": 0}),  # not the tokenizer's, though the positions are counted from it
         ("xlm-roberta", {"vocab_size": 200}),  # rows that no token has
     ],
 )
@@ -183,6 +184,29 @@ def test_a_modernbert_teacher_gives_its_layers_and_a_distilbert_gives_a_bert_its
         torch.testing.assert_close(student(ids).logits[..., : teacher.config.vocab_size], teacher(ids).logits)
 
 
+def test_only_a_model_that_is_cut_down_matches_hidden_states_and_a_files_dropout_counts(world, tmp_path):
+    values = world.continued("distilbert", teachers={"aa": world.start("distilbert")})
+    del values["dropout"]
+    for layers, matched in ((3, []), (2, ["aa"])):
+        student = student_file(tmp_path, {"num_hidden_layers": layers, "hidden_dropout_prob": 0.3})
+        plan = streamdistill.plan(**values, student=student)
+        assert (plan.matched, plan.dropout) == (matched, 0.3)
+
+
+def test_big_bird_trains_with_its_sparse_attention(world, tmp_path):
+    sparse = {"attention_type": "block_sparse", "block_size": 4, "num_random_blocks": 1}
+    start = make_start(tmp_path / "start", "big_bird", make_documents("aa", 50), **sparse)
+    trainer = trainer_of(world.continued(start, seq_len=64))
+    take_steps(trainer, 1)
+    assert trainer.backend.engine.module.encoder.model.bert.attention_type == "block_sparse"
+
+
+def test_a_stock_forward_pass_that_fails_in_the_runs_precision_gets_a_message(world, tmp_path):
+    start = make_family_teacher(tmp_path / "start", "cased", make_documents("aa", 50), "fnet")
+    with pytest.raises(UserError, match=r"forward pass of FNetForMaskedLM fails .*try --precision fp32"):
+        streamdistill.train(**world.continued(start, teachers={"aa": start}, precision="bf16"), out=tmp_path / "run")
+
+
 def test_plan_says_which_architecture_and_tokenizer_and_why(world):
     start = world.start("xlm-roberta")
     plan = streamdistill.plan(**world.continued("xlm-roberta", teachers={"aa": start}))
@@ -203,9 +227,11 @@ def test_a_model_that_cannot_serve_is_refused_before_its_corpus_is_looked_for(wo
     xmod = make_start(tmp_path / "xmod", "roberta", ["dar"])  # it must be told each row's language
     transformers.XmodForMaskedLM(transformers.XmodConfig(vocab_size=400, **STARTS["bert"][1])).save_pretrained(xmod)
     cases = {
-        "is a bart, which has a decoder": world.continued(bart),
-        "is a xmod that does not predict masked tokens from token ids alone": world.continued(xmod),
-        "is a albert, and only bert, .* can shrink": world.continued("albert", student=student_file(tmp_path, SMALLER)),
+        "BartForConditionalGeneration. has a decoder": world.continued(bart),
+        "XmodForMaskedLM. does not predict masked tokens from token ids alone": world.continued(xmod),
+        "is of type albert, and only bert, .* shrink": world.continued(
+            "albert", student=student_file(tmp_path, SMALLER)
+        ),
         "cannot become --student tiny, as it has hidden_size 32, less than": world.continued("bert", student="tiny"),
         "--seq-len 67 is past the 66 positions of --init": world.continued("albert", seq_len=67),
         "cannot recompute": world.continued("albert", activations="recompute"),

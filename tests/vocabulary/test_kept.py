@@ -126,6 +126,47 @@ def test_a_second_phase_keeps_the_pruned_tokenizer_beside_the_same_teacher(world
     assert json.loads((second / "tokenizer.json").read_text()) == json.loads((first / "tokenizer.json").read_text())
 
 
+def test_a_language_that_joins_after_pruning_has_its_teachers_tokens(world, start, tmp_path):
+    corpus = write_lines(tmp_path / "text.txt", ["dar."] * 9)
+    values = world.continued(start, teachers={"aa": start}, corpus={"aa": corpus}, steps=1)
+    first = streamdistill.train(**values, vocabulary="used", out=tmp_path / "first")
+    both = {"teachers": {"aa": start, "bb": start}, "corpus": {"aa": corpus, "bb": world.corpus("aa")}}
+    assert spec_of(values | both | {"init": str(first)}).union.tokenizer(64).tokenize("ilma kelb") == ["ilma", "kelb"]
+
+
+@pytest.mark.parametrize("vocabulary", ["union", "used"])
+def test_a_unigram_model_may_list_a_piece_twice(vocabulary, world, tmp_path):
+    """CamemBERT has <unk> at two ids."""
+    start = make_start(tmp_path / "start", "xlm-roberta", make_documents("aa", 50))
+    saved = json.loads((start / "tokenizer.json").read_text())
+    saved["model"]["vocab"][-1] = ["<unk>", 0.0]
+    (start / "tokenizer.json").write_text(json.dumps(saved))
+    values = world.continued(start, lr=0, vocabulary=vocabulary)
+    model, tokenizer = load(streamdistill.train(**values, out=tmp_path / "run"))
+    ids = [tokenizer("ilma ☃ dar").input_ids, Tokenizer.from_str(json.dumps(saved)).encode("ilma ☃ dar").ids]
+    states = (it.base_model(torch.tensor([own]))[0] for it, own in zip((model, load(start)[0]), ids, strict=True))
+    torch.testing.assert_close(*states)
+
+
+def test_a_tokenizer_with_only_start_and_end_tokens_serves(world, tmp_path):
+    start = make_start(tmp_path / "start", "modernbert", make_documents("aa", 50))
+    saved = (start / "tokenizer.json").read_text().replace("<s>", "<b>").replace("</s>", "<e>").replace("<unk>", "<u>")
+    roles = {"bos_token": "<b>", "eos_token": "<e>", "pad_token": "<pad>", "mask_token": "<mask>"}
+    before = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(saved), **roles)
+    before.save_pretrained(start)
+    after = load(streamdistill.train(**world.continued(start), out=tmp_path / "run"))[1]
+    assert after("ilma <mask> dar").input_ids == before("ilma <mask> dar").input_ids
+
+
+def test_byte_level_merges_join_no_punctuation_to_a_word(world, tmp_path):
+    corpus = f"aa={write_lines(tmp_path / 'text.txt', ['घर पानी। «ቤት» १२३ ’’ पानी।'] * 30)}"
+    tokenizer = spec_of(world.continued("roberta", corpus=corpus, extend_vocab="aa=80")).union.tokenizer(64)
+    pieces = [
+        tokenizer.decode(number).strip() for number in tokenizer.encode("घर पानी। «ቤት» १२", add_special_tokens=False)
+    ]
+    assert [*filter(None, pieces)] == ["घर", "प", "ा", "न", "ी", "।", "«", "ቤት", "»", "१", "२"]
+
+
 def test_a_tokenizer_that_strips_marks_keeps_them_in_the_student(world, tmp_path):
     start = make_start(tmp_path / "start", "albert", make_documents("aa", 50))
     saved = AutoTokenizer.from_pretrained(start)

@@ -72,12 +72,12 @@ def _backbone(settings: Settings, model: InitCheckpoint, name: str, architecture
 
 def _misfit(settings: Settings, teacher: TeacherInfo) -> str | None:
     """Return why a teacher cannot give the student its layers, or None if it can."""
-    if teacher.source.trusted:
+    if teacher.source.trusted and teacher.source.own_classes().keys() & {"AutoConfig", "AutoModelForMaskedLM"}:
         return "has code of its own"
     model = InitCheckpoint.of(teacher)
     config, is_new = model.config, teacher.architecture in ("distilbert", "modernbert")
     if not family_of(config) or (is_new and settings.format_version == 1):
-        return f"is a {config.model_type}, whose layers are not BERT's"
+        return f"is of type {config.model_type}, which cannot give its layers"
     if has_own_architecture(teacher):
         if describes_a_bert(settings):
             return f"is a {config.model_type}, and --student describes a BERT"
