@@ -140,11 +140,13 @@ def _named_class(source: ModelSource, stated: dict[str, Any]) -> Any:
 def _complete(tokenizer: Any, blank: Any) -> None:
     """Supply what a tokenizer.json leaves to its class: the special tokens' roles and places, and a decoder."""
     backend = tokenizer.backend_tokenizer
+    # Named by its text alone, a token would lose its flags, such as that RoBERTa's <mask> takes the space before it.
+    added = {token.content: token for token in backend.get_added_tokens_decoder().values()}
     for role, usual in _USUAL_TOKENS.items():
         candidates = filter(None, (getattr(blank, role, None), *usual))
         known = [token for token in candidates if backend.token_to_id(token) is not None]
         if known and getattr(tokenizer, role) is None:
-            tokenizer.add_special_tokens({role: known[0]})
+            tokenizer.add_special_tokens({role: added.get(known[0], known[0])})
     ends = (tokenizer.sep_token, tokenizer.sep_token_id), (tokenizer.cls_token, tokenizer.cls_token_id)
     expected = blank.num_special_tokens_to_add(pair=True) if blank is not None else 0
     if expected and not tokenizer.num_special_tokens_to_add(pair=True) and all(token for token, _ in ends):

@@ -158,6 +158,17 @@ def test_a_tokenizer_with_only_start_and_end_tokens_serves(world, tmp_path):
     assert after("ilma <mask> dar").input_ids == before("ilma <mask> dar").input_ids
 
 
+@pytest.mark.parametrize("config", [{}, {"tokenizer_class": "RobertaTokenizer", "mask_token": "<mask>"}])
+def test_a_mask_token_still_takes_the_space_before_it(config, world, tmp_path):
+    start = make_start(tmp_path / "start", "roberta", make_documents("aa", 50))
+    saved = json.loads((start / "tokenizer.json").read_text())
+    saved["added_tokens"] = [it | {"lstrip": it["content"] == "<mask>"} for it in saved["added_tokens"]]
+    (start / "tokenizer.json").write_text(json.dumps(saved))
+    (start / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = load(streamdistill.train(**world.continued(start), out=tmp_path / "run"))[1]
+    assert tokenizer("dar <mask>").input_ids == [*tokenizer("dar").input_ids[:-1], tokenizer.mask_token_id, 2]
+
+
 def test_byte_level_merges_join_no_punctuation_to_a_word(world, tmp_path):
     corpus = f"aa={write_lines(tmp_path / 'text.txt', ['घर पानी। «ቤት» १२३ ’’ पानी।'] * 30)}"
     tokenizer = spec_of(world.continued("roberta", corpus=corpus, extend_vocab="aa=80")).union.tokenizer(64)
