@@ -9,7 +9,7 @@ from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForMaskedLM, PreT
 
 from streamdistill.models.families import family_of
 
-_DROPOUT, _OF_TASK_HEAD = re.compile("dropout"), re.compile("classif|cls_|qa_|summary|pooler")
+_OF_TASK_HEAD = re.compile("classif|cls_|qa_|summary|pooler")
 
 
 class Sizes(NamedTuple):
@@ -46,7 +46,7 @@ def dropout_rates(config: PreTrainedConfig) -> dict[str, float]:
     return {
         name: rate
         for name, rate in sorted(config.to_dict().items(), reverse=True)
-        if _DROPOUT.search(name) and not _OF_TASK_HEAD.search(name) and type(rate) in (int, float)
+        if "dropout" in name and not _OF_TASK_HEAD.search(name) and type(rate) in (int, float)
     }
 
 

@@ -28,11 +28,8 @@ _USUAL_TOKENS = {
     "sep_token": ("[SEP]", "</s>"),
     "mask_token": ("[MASK]", "<mask>"),
 }
-_STAND_INS = {
-    "cls": "bos",
-    "sep": "eos",
-    "unk": "pad",
-}  # in tokenizers that come from a decoder, and spell all in bytes
+# In tokenizers that come from a decoder, and spell all in bytes.
+_STAND_INS = {"cls": "bos", "sep": "eos", "unk": "pad"}
 # The flags of tokenizer_config.json that have a counterpart in tokenizer.json, and its name there.
 _FLAGS = {
     "do_lower_case": "lowercase",

@@ -140,10 +140,10 @@ def _inherited_config(settings: Settings, source: InitCheckpoint, fixed: Mapping
     if rates := {name: rate for name, rate in _named_shape(settings.student).items() if name in _DROPOUTS}:
         has_names = rates.keys() <= configs.dropout_rates(config).keys()
         config = configs.changed(config, **rates) if has_names else configs.with_dropout(config, max(rates.values()))
-    table, trained = position_table(configs.empty_model(config)), source.model.max_length or 0
-    length = max(seq_len, trained) if sizes == own and not holdout_seq_len else seq_len
     if not is_tuned:
         return config
+    table, trained = position_table(configs.empty_model(config)), source.model.max_length or 0
+    length = max(seq_len, trained) if sizes == own and not holdout_seq_len else seq_len
     return configs.changed(config, max_position_embeddings=length + first_position(table))
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -37,8 +38,7 @@ def learn_merges(texts: Iterable[list[str]], file: TokenizerFile, count: int) ->
     learner.train_from_iterator(coded, BpeTrainer(vocab_size=size, min_frequency=LEAST_COUNT, show_progress=False))
 
     def decoded(code: str) -> str:
-        first, *others = (file.tokens[ord(character) - _FIRST_CODE_POINT] or "" for character in code)
-        return first + "".join(token.removeprefix(file.prefix) for token in others)
+        return reduce(file.joined, (file.tokens[ord(character) - _FIRST_CODE_POINT] or "" for character in code))
 
     known, new = {*file.tokens}, set[str]()
     for left, right in json.loads(learner.to_str())["model"]["merges"]:

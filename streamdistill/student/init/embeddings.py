@@ -86,23 +86,23 @@ class EmbeddingTable:
         return (left_out, stripped, len(pieces)), pieces
 
 
-def kept_embeddings(union: KeptVocabulary, source: TeacherVocabulary, table: EmbeddingTable) -> tuple[Tensor, Tensor]:
+def kept_embeddings(union: KeptVocabulary, table: EmbeddingTable) -> tuple[Tensor, Tensor]:
     """Return the student's initial embeddings and output biases in a kept tokenizer. A new token has its pieces'."""
-    origins = union.origins(source)
+    origins = union.origins(table.vocabulary)
     vectors, biases = table.vectors[origins], table.biases[origins]
     new_ids = np.flatnonzero(origins < 0).tolist()
     if new_ids:
         vectors[new_ids], biases[new_ids] = table.vectors.mean(dim=0), table.biases.min()
     tokens = dict(enumerate(union.file.tokens))
-    pieces = {number: _pieces(token, source, table) for number in new_ids if (token := tokens.get(number))}
+    pieces = {number: _pieces(token, table) for number in new_ids if (token := tokens.get(number))}
     spelled = [number for number, ids in pieces.items() if ids]
     vectors[spelled], biases[spelled] = table.id_means([pieces[number] for number in spelled])
     return vectors, biases
 
 
-def _pieces(token: str, source: TeacherVocabulary, table: EmbeddingTable) -> list[int]:
+def _pieces(token: str, table: EmbeddingTable) -> list[int]:
     """Cut a token as the model would. A letter that it lacks loses its accents, or else is left out."""
-    model = source.tokenizer.model
+    source, model = table.vocabulary, table.vocabulary.tokenizer.model
     if source.is_wordpiece:
         prefix = model.continuing_subword_prefix
         token = CONTINUATION + token.removeprefix(prefix) if token.startswith(prefix) else token

@@ -39,7 +39,7 @@ def narrowed(
     seen = _activations(wide_model, wide, student_ids)
     weights = frequencies.sqrt() / frequencies.sqrt().sum()
     tables = _tables(wide, weights)
-    centres = narrow.layers[0].intermediate.bias is not None and not wide.config.pre_norm
+    centres = not wide.config.pre_norm
 
     words, positions = tables["words"], tables.get("positions")
     of_embeddings = (words.T * weights) @ words + (0 if positions is None else positions.T @ positions / len(positions))

@@ -106,7 +106,7 @@ def _copy_tokens(
         table = replace(table, vectors=torch.cat([state[name].movedim(axes[name], 0) for name in matrices], dim=1))
 
     if isinstance(union, KeptVocabulary):
-        vectors, biases = kept_embeddings(union, backbone.vocabulary, table)
+        vectors, biases = kept_embeddings(union, table)
     else:
         others = {model.fingerprint: model for model in embedding_sources if model.fingerprint != backbone.fingerprint}
         tables = (EmbeddingTable.of(load_model(it.source, torch.float32), it.vocabulary) for it in others.values())
