@@ -5,6 +5,8 @@
 - hidden is the squared distance from the teacher's standardised hidden states, per token. A student that starts as
   that teacher is compared at the decoder's input instead, per masked token.
 
+Pairs add three terms: tlm, which is mlm on their joined sides, and the two of `pair_losses`.
+
 Micro-batches give sums, which are divided by the token counts of the global batch. So the gradient is the same however
 that batch is split over ranks and micro-batches.
 """
@@ -17,14 +19,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from streamdistill import pair_losses
 from streamdistill.data.batch import Batch
 from streamdistill.data.collate import MicroBatch
 from streamdistill.models.compiler import EAGER, Compiler
+from streamdistill.pair_losses import StepEmbeddings
 from streamdistill.student.model import StudentOutput
 from streamdistill.teachers.targets import Targets
 
 # Sums, weights and counts are all tables of [sorted languages, terms].
 KD, MLM, HIDDEN = TERMS = range(3)
+CONTRASTIVE, TLM, SENTENCE = TERMS  # in a run with pairs, the tables have one more row for these
 _SMALLEST_TAIL = 1e-6  # below this, fp32 cannot tell the probability outside the top k from 0
 
 
@@ -55,6 +60,16 @@ def token_counts(batches: Mapping[str, Batch], languages: Sequence[str]) -> NDAr
     return counts
 
 
+def pair_counts(micro_batches: Sequence[MicroBatch], language_count: int) -> NDArray[np.int64]:
+    """Count the sides, the masked tokens and the taught sides that the pairs' terms are means over."""
+    counts = np.zeros(len(TERMS), dtype=np.int64)
+    for micro in micro_batches:
+        assert micro.pairs
+        sides = micro.pairs.sides
+        counts += len(sides), (micro.language_index == language_count).sum(), micro.pairs.is_taught[sides // 2].sum()
+    return counts
+
+
 def compute(
     output: StudentOutput,
     micro: MicroBatch,
@@ -63,9 +78,11 @@ def compute(
     languages: Sequence[str],
     mask_rate: float,
     compiler: Compiler = EAGER,
+    table: StepEmbeddings | None = None,
 ) -> Tensor:
-    """Return the micro-batch's summed losses: [languages, terms]."""
-    masked_sums = compiler(_masked_token_sums)(output.logprobs, *targets[:3], micro.language_index, len(languages))
+    """Return the micro-batch's summed losses: [languages, terms]. Pairs need the `table` of their step."""
+    count = len(languages) + bool(micro.pairs)
+    masked_sums = compiler(_masked_token_sums)(output.logprobs, *targets[:3], micro.language_index, count)
     hidden_sums = dict.fromkeys(languages, masked_sums.new_zeros(()))
     for language, projected in output.projected.items():
         if language in micro.token_alignment:
@@ -80,12 +97,20 @@ def compute(
             hidden_sums[language] = compiler(_feature_sum)(*inputs) / mask_rate  # the term is divided by all tokens
         else:
             hidden_sums[language] = output.features[:0].float().sum()  # ZeRO 3 needs the same outputs used everywhere
-    return torch.cat([masked_sums, torch.stack([*hidden_sums.values()])[:, None]], dim=1)
+    hidden = torch.stack([*hidden_sums.values()])[:, None]
+    if not (micro.pairs and table):
+        return torch.cat([masked_sums, hidden], dim=1)
+    embeddings = None if output.last_states is None else output.embeddings(micro.student)
+    contrastive, sentence = pair_losses.compute(embeddings, micro.pairs, table)
+    of_pairs = torch.stack([contrastive, masked_sums[-1, TLM], sentence])
+    return torch.cat([torch.cat([masked_sums[:-1], hidden], dim=1), of_pairs[None]])
 
 
-def scales(weights: Tensor, counts: Tensor) -> Tensor:
-    """Return what the sums are multiplied by: the weights, divided by the global batch's token counts."""
-    return weights / counts.sum(dim=0).clamp(min=1)
+def scales(weights: Tensor, counts: Tensor, language_count: int) -> Tensor:
+    """Return what the sums are multiplied by: the weights, divided by the global batch's counts."""
+    totals = counts.clone()
+    totals[:language_count] = counts[:language_count].sum(dim=0)
+    return weights / totals.clamp(min=1)
 
 
 def means(
@@ -95,7 +120,16 @@ def means(
     languages: Sequence[str],
     distilled: Collection[str],
 ) -> dict[str, Any]:
-    """Return a step's losses as they are logged. `loss` leaves out the hidden states, so that it is in nats."""
+    """Return a step's losses as they are logged. `loss` leaves out hidden states and pairs, so that it is in nats."""
+    pair_means = {}
+    if len(sums) > len(languages):
+        names = {"contrastive_loss": CONTRASTIVE, "tlm_loss": TLM, "sentence_loss": SENTENCE}
+        pair_means = {
+            name: float(sums[-1, term] / counts[-1, term])
+            for name, term in names.items()
+            if counts[-1, term] and weights[-1, term]
+        }
+        sums, weights, counts = sums[:-1], weights[:-1], counts[:-1]
     is_distilled, totals = [language in distilled for language in languages], np.maximum(counts.sum(axis=0), 1)
     return {
         "loss": float((weights * sums / totals)[:, [KD, MLM]].sum()),
@@ -107,7 +141,7 @@ def means(
             for language, total, count in zip(languages, sums[:, MLM], counts[:, MLM], strict=True)
             if count
         },
-    }
+    } | pair_means
 
 
 def hidden_targets(teacher_states: Tensor, token_alignment: Tensor, stats: HiddenStats) -> Tensor:

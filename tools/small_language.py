@@ -21,7 +21,8 @@ import typer
 import streamdistill
 from streamdistill import Progress, Settings
 from streamdistill.cli.terminal import terminal_progress
-from streamdistill.config.settings import BERT_MASK_RATE, NO_TEACHER
+from streamdistill.config.languages import NO_TEACHER
+from streamdistill.config.settings import BERT_MASK_RATE
 from streamdistill.data.batch import Rows
 from streamdistill.data.masking import mask_keys
 from streamdistill.data.packing import StudentTokenizedRows
@@ -115,7 +116,7 @@ def experiments(texts: Texts, plain_steps: int) -> Iterator[tuple[str, Values]]:
 
 def hidden_token_scores(settings: Settings, student: Path, teacher_scores: Path) -> Values:
     """Score the student, and each teacher on its own tokens, where the same text has become the mask token."""
-    device, languages, figures = hardware.local_device(), prepare(settings, Progress()), {}
+    device, languages, figures = hardware.local_device(), prepare(settings, Progress()).languages, {}
     union, dtype = plan_spec(settings, 1, Progress()).union, hardware.DTYPES[hardware.choose_precision("auto", device)]
 
     def score(model: loading.TeacherInfo, rows: Rows) -> dict[str, float]:

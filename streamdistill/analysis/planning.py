@@ -1,10 +1,12 @@
 """What a run would do. Nothing is trained, but the teachers are fetched and the corpora tokenized."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from streamdistill.analysis.health import Health, measure_health, sample
 from streamdistill.config.settings import Settings
 from streamdistill.distributed import hardware, launch
+from streamdistill.engine.describe import describe_pairs
 from streamdistill.engine.spec import RunSpec, plan_spec
 from streamdistill.models.configs import class_name
 from streamdistill.models.families import family_of
@@ -66,6 +68,7 @@ class Plan:
     estimated_memory: dict[str, int]  # bytes on each device
     device_memory: int
     disk: dict[str, int]  # bytes, at the most
+    pairs: list[dict[str, Any]]  # each source, as in `run.json`
 
 
 def make_plan(settings: Settings, progress: Progress) -> Plan:
@@ -148,6 +151,7 @@ def make_plan(settings: Settings, progress: Progress) -> Plan:
         },
         device_memory=hardware.memory_per_rank(device, ranks),
         disk=disk | {"total": sum(disk.values())},
+        pairs=describe_pairs(spec),
     )
 
 

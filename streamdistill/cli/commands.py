@@ -10,6 +10,8 @@ from streamdistill.cli.options import INPUT_FLAGS, with_settings
 from streamdistill.cli.terminal import TerminalProgress, terminal_progress
 from streamdistill.config.settings import Settings
 
+_PREPARE_FLAGS = INPUT_FLAGS | {"validation", "cache", "recipe", "init", "tokenization", "extend_vocab"}
+_PREPARE_FLAGS |= {"parallel", "sentence_teacher"}
 _CACHE_FLAGS = INPUT_FLAGS | {"seq_len", "mask_rate", "seed", "top_k", "devices", "precision"}
 _CACHE_HELP = {
     "mask_passes": "Masks to store for each row. Default: 1.",
@@ -19,7 +21,7 @@ _CACHE_HELP = {
 _EVALUATION_HELP = "Also show what `evaluate --json` wrote. Repeats. A run's own evaluation*.json is shown anyway."
 
 
-@with_settings(shown={*INPUT_FLAGS, "validation", "cache", "recipe", "init", "tokenization", "extend_vocab"})
+@with_settings(shown=_PREPARE_FLAGS)
 def prepare(settings: Settings) -> None:
     """Download the teachers and corpora and tokenize them, with no GPU. Training then needs no network."""
     with terminal_progress() as progress:

@@ -61,10 +61,11 @@ def evaluate(
     with terminal_progress() as progress:
         result = api.evaluate(suite, predictions=predictions, progress=progress)
         progress.close()
-        for name in result.protocol:
-            grid = tables.grid(result, only=name)
+        grids = [(name, tables.grid(result, only=name)) for name in result.protocol]
+        for title, grid in (*grids, *tables.transfer_grids(result).items()):
+            rows = (dict(zip(grid.header, row, strict=True)) for row in grid.rows)
             progress.console.print()
-            progress.console.print(table(name, (dict(zip(grid.header, row, strict=True)) for row in grid.rows)))
+            progress.console.print(table(title, rows, grid.labels))
         for note in tables.notes(result):
             progress.note(note)
         with FileLock(Outcomes(suite.work_folder).folder / ".lock"):  # jobs that share a file may end together

@@ -10,10 +10,12 @@ import typer
 from rich.markup import escape
 
 from streamdistill.config.fields import Checked, flag
-from streamdistill.config.settings import BY_LANGUAGE, READING_OPTIONS, Settings
+from streamdistill.config.languages import BY_LANGUAGE, READING_OPTIONS
+from streamdistill.config.settings import Settings
 
 INPUT_FLAGS = {"teachers", "trust_remote_code", "corpus", *READING_OPTIONS, "work_dir"}
-_PANELS = {"teachers": "Teachers and text", "recipe": "Method", "devices": "Hardware", "out": "Files and logs"}
+_PANELS = {"teachers": "Teachers and text", "recipe": "Method", "parallel": "Pairs of translations"}
+_PANELS |= {"devices": "Hardware", "out": "Files and logs"}
 
 Command = Callable[..., None]
 JsonFile = Annotated[

@@ -71,6 +71,22 @@ def _tables(plan: "Plan") -> Iterator[Table]:
             for name, language in languages
         ),
     )
+    if plan.pairs:
+        yield table(
+            "Pairs",
+            (
+                {
+                    "languages": ", ".join(source["languages"]),
+                    "source": source["source"],
+                    "pairs": f"{source['pairs']:,}",
+                    "for validation": f"{source['held_out']:,}",
+                    "share of all rows": f"{source['share']:.1%}",
+                    "passes": f"{source['passes']:,.2f}",
+                }
+                for source in plan.pairs
+            ),
+            left=2,
+        )
     yield table(
         f"Loss: learning rate {plan.lr:g}, dropout {plan.dropout:g}, decay to the initial weights {plan.init_decay:g}",
         (

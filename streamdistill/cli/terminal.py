@@ -75,9 +75,11 @@ class TerminalProgress(Progress):
         self._recent.append((record["tokens"], record["seconds"]))
         tokens, seconds = map(sum, zip(*self._recent, strict=True))
         left = (steps - record["step"]) * seconds / len(self._recent)
+        terms = {name: record.get(f"{name}_loss") for name in ("tlm", "contrastive", "sentence")}
+        of_pairs = "".join(f"{name} {loss:.3f}  " for name, loss in terms.items() if loss is not None)
         line = (
             f"step {record['step']:,}/{steps:,}  loss {record['loss']:.3f}  kd {record['kd_loss']:.3f}  "
-            f"mlm {record['mlm_loss']:.3f}  λ {record['lambda']:.2f}  "
+            f"mlm {record['mlm_loss']:.3f}  λ {record['lambda']:.2f}  {of_pairs}"
             f"{tokens / seconds:,.0f} tokens/s  {clock(left)} left"
         )
         if last:
@@ -94,6 +96,12 @@ class TerminalProgress(Progress):
             self.note(
                 f"validation at step {record['step']:,}, {language}: loss {scores['loss']:.3f} "
                 f"({loss}token frequencies {scores['frequency_loss']:.3f}), accuracy {scores['accuracy']:.1%}{accuracy}"
+            )
+        for direction, scores in record.get("retrieval", {}).items():
+            start = f" (at the start {scores['start_p_at_1']:.1%})" if "start_p_at_1" in scores else ""
+            self.note(
+                f"validation at step {record['step']:,}, retrieval {direction}: P@1 {scores['p_at_1']:.1%}{start}, "
+                f"MRR {scores['mrr']:.1%}"
             )
 
     def close(self) -> None:

@@ -11,7 +11,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, ValidationInfo, field_validator, model_validator
 
 from streamdistill.config import presets
-from streamdistill.config.fields import Checked, Encoding, flag, listed, option, read_toml
+from streamdistill.config.fields import Checked, Encoding, flag, option, read_toml
+from streamdistill.config.languages import (
+    ALSO_FOR_ALL,
+    BY_LANGUAGE,
+    EVERY_LANGUAGE,
+    NO_TEACHER,
+    READING_OPTIONS,
+    by_language,
+    parse_teachers,
+    unknown_language,
+)
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.units import parse_duration
 
@@ -21,14 +31,11 @@ RECIPES: dict[str, dict[str, Any]] = {
 WORK_DIR_VARIABLE = "STREAMDISTILL_WORK_DIR"
 WORK_DIR_DEFAULT = f"${WORK_DIR_VARIABLE}, or ~/.cache/streamdistill"
 TRUST_HELP = "Run the code that a model brings. On the Hub, name it as ID@COMMIT."
-READING_OPTIONS = ("text_field", "encoding", "documents", "max_text")  # each for one language, or for all
-_ALSO_FOR_ALL = ("kd_weight", "loss_weight", *READING_OPTIONS)
-BY_LANGUAGE = ("corpus", "validation", "share", "extend_vocab", *_ALSO_FOR_ALL)
-NO_TEACHER = "none"
+PAIR_OPTIONS = ["parallel_share", "tlm_share", "contrastive_weight", "sentence_weight", "anchor_weight"]
 BERT_MASK_RATE = 0.15
 # Of run folders, caches and token stores. Under 1, the text and the defaults are as in the first release.
 FORMAT_VERSION = 2
-_EVERY_LANGUAGE = "*"
+_SHORTEST_PAIR_ROW = 5  # two tokens and three special ones
 _VALIDATION_BYTES = 2_000_000  # of a larger --validation source, a sample is taken
 
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -81,11 +88,13 @@ class Settings(Checked):
     )
     cache: Path | None = option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
     text_field: dict[str, str] = option(
-        {_EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text, or its number from 1."
+        {EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text, or its number from 1."
     )
-    encoding: dict[str, Encoding] = option({_EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "The encoding of corpus files.")
+    encoding: dict[str, Encoding] = option(
+        {EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "That of corpus files; for pairs, LANG,LANG=NAME."
+    )
     documents: dict[str, Literal["auto", "lines", "paragraphs"]] = option(
-        {_EVERY_LANGUAGE: "auto"},
+        {EVERY_LANGUAGE: "auto"},
         "[LANG=]KIND",
         "In plain text: lines, or paragraphs between blank lines. auto: a known layout, or else lines.",
     )
@@ -183,6 +192,24 @@ class Settings(Checked):
         None, "X", "The student's hidden and attention dropout.", "0; 0.1 where it could memorise text", ge=0, lt=1
     )
 
+    parallel: dict[str, tuple[str, ...]] = option(
+        {},
+        "LANG,LANG=SOURCE",
+        "Translations or a dictionary: aligned FILE,FILE, or TSV, CSV, TMX, JSON Lines, parquet or hf:NAME. Repeats.",
+    )
+    sentence_teacher: dict[str, str] = option(
+        {}, "LANG=MODEL", "A sentence encoder whose embedding of this language's side both sides learn."
+    )
+    parallel_share: float | None = option(
+        None, "X", "The share of a batch's rows that hold pairs.", "0.25; less for few pairs in a long run", gt=0, lt=1
+    )
+    tlm_share: float = option(0.0, "X", "The share of those that train with translation LM.", ge=0, le=1)
+    contrastive_weight: float = option(1.0, "X", "Weight of the contrastive loss on the other rows' pairs.", ge=0)
+    sentence_weight: float = option(1.0, "X", "Weight of the distance from the sentence teacher's embeddings.", ge=0)
+    anchor_weight: float = option(
+        0.5, "X", "How far a new token's first embedding moves to those of its translations.", ge=0, le=1
+    )
+
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
     micro_batch_size: int | None = option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
     precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
@@ -216,7 +243,7 @@ class Settings(Checked):
         values = read_toml(Path(config), "--config") if config else {}
         for name in values.keys() & flags.keys() & set(BY_LANGUAGE):
             # Replacing the whole table would quietly send the file's other languages back to their defaults.
-            flags[name] = _by_language(name, values[name]) | _by_language(name, flags[name])
+            flags[name] = by_language(name, values[name]) | by_language(name, flags[name])
         return cls(**(values | flags))
 
     def given(self) -> dict[str, Any]:
@@ -228,11 +255,14 @@ class Settings(Checked):
         for language in (language for language, model in self.teachers.items() if model == NO_TEACHER):
             raise UserError(f"'{language}' has no teacher, so it has no predictions to cache; name it only in `train`")
         fixed = {"tokenization": "teacher", "vocabulary": "union", "extend_vocab": {}, "validation": {}}
-        return type(self)(**self.given() | fixed)
+        given = {name: value for name, value in self.given().items() if name not in PAIR_OPTIONS}
+        encoding = {name: value for name, value in self.encoding.items() if name not in self.parallel}
+        given |= {"encoding": encoding} if "encoding" in given else {}
+        return type(self)(**given | fixed | {"parallel": {}, "sentence_teacher": {}})
 
     def for_validation(self) -> Self:
         """Return settings under which the `--validation` sources are read as corpora."""
-        return self.model_copy(update={"corpus": self.validation, "max_text": {_EVERY_LANGUAGE: _VALIDATION_BYTES}})
+        return self.model_copy(update={"corpus": self.validation, "max_text": {EVERY_LANGUAGE: _VALIDATION_BYTES}})
 
     @property
     def has_teachers(self) -> bool:
@@ -242,11 +272,11 @@ class Settings(Checked):
     def kd_weight_of(self, language: str) -> KdWeight:
         if self.teachers[language] == NO_TEACHER:
             return 0.0
-        table = {_EVERY_LANGUAGE: _default_kd_weight(vars(self))} | self._table("kd_weight")
-        return table.get(language, table[_EVERY_LANGUAGE])
+        table = {EVERY_LANGUAGE: _default_kd_weight(vars(self))} | self._table("kd_weight")
+        return table.get(language, table[EVERY_LANGUAGE])
 
     def loss_weight_of(self, language: str) -> float | None:
-        return self.loss_weight.get(language, self.loss_weight.get(_EVERY_LANGUAGE))
+        return self.loss_weight.get(language, self.loss_weight.get(EVERY_LANGUAGE))
 
     @property
     def is_plain(self) -> bool:
@@ -272,10 +302,13 @@ class Settings(Checked):
             table = type(self).model_fields[name].default
             if name != "text_field" or language in self.corpus:
                 table = table | getattr(self, name)
-            options[name] = table.get(language, table.get(_EVERY_LANGUAGE))
+            options[name] = table.get(language, table.get(EVERY_LANGUAGE))
         if self.format_version == 1 and options["documents"] == "auto":
             options["documents"] = "lines"
         return options
+
+    def pair_encoding(self, languages: tuple[str, str]) -> str:
+        return self.encoding.get(",".join(languages), self.encoding.get(EVERY_LANGUAGE, "utf-8"))
 
     @property
     def run_folder(self) -> Path:
@@ -305,32 +338,22 @@ class Settings(Checked):
 
     def _table(self, name: str) -> dict[str, Any]:
         value = getattr(self, name)
-        return value if isinstance(value, dict) else {_EVERY_LANGUAGE: value}
+        return value if isinstance(value, dict) else {EVERY_LANGUAGE: value}
 
     @field_validator("teachers", mode="before")
     @classmethod
     def _resolve_presets(cls, value: Any) -> dict[str, str]:
-        teachers: dict[str, str] = {}
-        for entry in _teacher_entries(value):
-            language, _, model = (part.strip() for part in entry.partition("="))
-            if not re.fullmatch(r"\w[\w-]*", language):
-                raise ValueError(f"'{language}' is not a language name; write LANG=MODEL, as in xx={entry}")
-            if language in teachers:
-                raise ValueError(f"'{language}' is named twice")
-            teachers[language] = (
-                NO_TEACHER if model.lower() == NO_TEACHER else model or presets.TEACHERS.get(language, "")
-            )
-        return teachers
+        return parse_teachers(value)
 
-    @field_validator("corpus", "validation", mode="before")
+    @field_validator("corpus", "validation", "parallel", mode="before")
     @classmethod
     def _group_sources(cls, value: Any, info: ValidationInfo) -> dict[str, list[str]]:
-        return _by_language(str(info.field_name), value)
+        return by_language(str(info.field_name), value)
 
-    @field_validator("share", "extend_vocab", "loss_weight", *READING_OPTIONS, mode="before")
+    @field_validator("sentence_teacher", "share", "extend_vocab", "loss_weight", *READING_OPTIONS, mode="before")
     @classmethod
     def _last_value(cls, value: Any, info: ValidationInfo) -> dict[str, str]:
-        return {language: values[-1] for language, values in _by_language(str(info.field_name), value).items()}
+        return {language: values[-1] for language, values in by_language(str(info.field_name), value).items()}
 
     @field_validator("time_limit", mode="before")
     @classmethod
@@ -356,8 +379,8 @@ class Settings(Checked):
     @field_validator("kd_weight", mode="before")
     @classmethod
     def _weights_in_range(cls, value: Any) -> KdWeight | dict[str, KdWeight]:
-        table = {language: _kd_weight(values[-1]) for language, values in _by_language("kd_weight", value).items()}
-        return table[_EVERY_LANGUAGE] if table.keys() == {_EVERY_LANGUAGE} else table
+        table = {language: _kd_weight(values[-1]) for language, values in by_language("kd_weight", value).items()}
+        return table[EVERY_LANGUAGE] if table.keys() == {EVERY_LANGUAGE} else table
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
@@ -378,8 +401,10 @@ class Settings(Checked):
         if self.keep_best and not self.eval_every:
             raise ValueError("--keep-best goes by the validation loss, which --eval-every 0 turns off")
         named = {name: [*self._table(name)] for name in BY_LANGUAGE} | {"keep_best": [*filter(None, [self.keep_best])]}
+        named["parallel"] = [language for pair in self.parallel for language in pair.split(",")]
+        named["encoding"] = [key for key in self.encoding if key not in self.parallel]
         for name, languages in named.items():
-            known = [*self.teachers, _EVERY_LANGUAGE] if name in _ALSO_FOR_ALL else self.teachers
+            known = [*self.teachers, EVERY_LANGUAGE] if name in ALSO_FOR_ALL else self.teachers
             for language in (language for language in languages if language not in known):
                 raise ValueError(
                     f"{flag(name)} names '{language}', which is not in --teachers ({', '.join(self.teachers)})"
@@ -402,12 +427,22 @@ class Settings(Checked):
             raise ValueError(f"--share adds up to {total:g}, which leaves nothing for the other languages")
         return self
 
-
-def unknown_language(language: str) -> str:
-    return (
-        f"--teachers: unknown language '{language}' (presets: {', '.join(presets.TEACHERS)}); "
-        f"name its teacher, as in {language}=HUB_ID_OR_FOLDER, or write {language}={NO_TEACHER}"
-    )
+    @model_validator(mode="after")
+    def _pair_settings_agree(self) -> Self:
+        if not self.parallel:
+            for name in PAIR_OPTIONS:
+                if getattr(self, name) != type(self).model_fields[name].default:
+                    raise ValueError(f"{flag(name)} is about pairs, and there are none; add --parallel, or drop it")
+        elif self.format_version == 1:
+            raise ValueError("a run of format version 1 cannot take --parallel; choose another folder with --out")
+        elif self.seq_len < _SHORTEST_PAIR_ROW:
+            raise ValueError(f"--seq-len {self.seq_len} cannot hold a pair; use {_SHORTEST_PAIR_ROW} or more")
+        paired = {language for pair in self.parallel for language in pair.split(",")}
+        for language in self.sentence_teacher.keys() - paired:
+            raise ValueError(f"--sentence-teacher reads the '{language}' side of pairs, and --parallel gives none")
+        if len({*self.sentence_teacher.values()}) > 1:
+            raise ValueError("--sentence-teacher names two models, whose embeddings do not compare; keep one")
+        return self
 
 
 def resolve_work_dir(given: Path | None) -> Path:
@@ -426,25 +461,3 @@ def _kd_weight(value: str) -> KdWeight:
         if 0 <= float(value) <= 1:
             return float(value)
     raise ValueError(f"expected 'auto', 'anneal' or a number from 0 to 1, got {value!r}")
-
-
-def _teacher_entries(value: Any) -> list[str]:
-    if isinstance(value, Mapping):
-        value = [f"{language}={model}" for language, model in value.items()]
-    entries = value if isinstance(value, list | tuple) else str(value).split(",")
-    return [entry for item in entries if (entry := str(item).strip())]
-
-
-def _by_language(name: str, value: Any) -> dict[str, list[str]]:
-    """Parse a table, or `LANG=VALUE` entries, into each language's values."""
-    if isinstance(value, Mapping):
-        value = [f"{language}={item}" for language, items in value.items() for item in listed(items)]
-    table: dict[str, list[str]] = {}
-    for entry in listed(value):
-        language, _, item = entry.partition("=")
-        if name in _ALSO_FOR_ALL and "=" not in entry:
-            language, item = _EVERY_LANGUAGE, entry
-        if not item:
-            raise UserError(f"{flag(name)}: '{entry}' needs a language and a value, as in LANG=VALUE")
-        table.setdefault(language.strip(), []).append(item)
-    return table

@@ -1,13 +1,24 @@
 """Masked rows of one language, as the student reads them and as its teacher does."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = Any  # a NumPy array while a batch is built, and a tensor once it is bound for the device
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Describes a batch's last rows, which may each hold several sequences. Those do not attend to each other."""
+
+    sequence_index: Array  # [packed rows, length], counted from 0 in each row; -1 for padding
+    position_ids: Array  # [packed rows, length], counted from 0 in each sequence
+    pooled_rows: int  # the last so many are not masked, and the mean of each sequence's last hidden states is wanted
+    pooled_row: Array  # [pooled sequences], each one's row among those
+    pooled_index: Array  # [pooled sequences], and its `sequence_index`
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Rows:
     labels: Array  # [masked], the true ids there
     topk_ids: Array | None = None  # [masked, k], a teacher's stored predictions
     topk_logprobs: Array | None = None  # [masked, k]
+    packing: Packing | None = None  # which takes the place of `attention_mask` in the rows that it describes
 
     def __len__(self) -> int:
         return len(self.input_ids)
@@ -38,6 +50,12 @@ class Rows:
         """Whether each masked token was replaced. A tenth of them stay visible, and count for no accuracy."""
         return self.input_ids.reshape(-1)[self.positions] != self.labels
 
+    def true_ids(self) -> NDArray[np.int64]:
+        """Return the ids before masking."""
+        ids = self.input_ids.copy()
+        ids.put(self.positions, self.labels)
+        return ids
+
     def accuracy(self, predicted_ids: Array) -> float:
         """Return the share of the hidden tokens that are predicted right."""
         return int(((predicted_ids == self.labels) & self.is_hidden).sum()) / max(int(self.is_hidden.sum()), 1)
@@ -46,8 +64,16 @@ class Rows:
         """Return the masked positions that lie in rows `start` to `stop`."""
         return slice(*np.searchsorted(self.positions, [start * self.length, stop * self.length]))
 
+    def pooled(self) -> Self:
+        """Return the rows that are pooled. If there are none, return one that is not."""
+        count, packing = self.packing.pooled_rows if self.packing else 0, None
+        if self.packing and count:
+            index, positions = self.packing.sequence_index[-count:], self.packing.position_ids[-count:]
+            packing = replace(self.packing, sequence_index=index, position_ids=positions)
+        return type(self)(self.input_ids[-max(count, 1) :], None, self.positions[:0], self.labels[:0], packing=packing)
+
     def cut(self, start: int, stop: int) -> Self:
-        """Return rows `start` to `stop`."""
+        """Return rows `start` to `stop`, none of which may be packed."""
         masked = self.masked_in(start, stop)
         return type(self)(
             self.input_ids[start:stop],

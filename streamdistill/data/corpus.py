@@ -6,7 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdistill.config.settings import BERT_MASK_RATE, NO_TEACHER, Settings
+from streamdistill.config.languages import NO_TEACHER
+from streamdistill.config.settings import BERT_MASK_RATE, Settings
 from streamdistill.data import holdout_v1
 from streamdistill.data.batch import Batch, Rows
 from streamdistill.data.holdout import MAX_ROWS, held_out_spans, remaining_spans

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamdistill.data import rng
 from streamdistill.data.batch import Batch, Rows, attention_mask
-from streamdistill.vocabulary.teacher import TeacherVocabulary
+from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
 
 _BECOME_MASK, _BECOME_RANDOM = 0.8, 0.1  # the rest stay as they are
@@ -38,12 +38,22 @@ def mask_tokens(
     rate: float,
 ) -> Rows:
     """Mask single tokens of each row [rows, length], as its key [rows] decides."""
-    ordinary = np.ones(vocabulary.size, dtype=np.bool_)
-    ordinary[list(vocabulary.special)] = False
-    positions = np.flatnonzero(_choose(ordinary.take(teacher_ids), keys, rate))
-    row, column = np.divmod(positions, teacher_ids.shape[1])
-    random_ids = _random_ids(vocabulary.ordinary_ids, keys, row, column)
-    return _masked(teacher_ids, lengths, positions, _actions(keys, row, column), vocabulary.special.mask, random_ids)
+    return mask_ids(teacher_ids, lengths, keys, vocabulary.special, vocabulary.ordinary_ids, rate)
+
+
+def mask_ids(
+    ids: NDArray[np.int64],
+    lengths: NDArray[np.int64],
+    keys: NDArray[np.uint64],
+    special: SpecialIds,
+    ordinary_ids: NDArray[np.int64],
+    rate: float,
+) -> Rows:
+    """Do the same in any vocabulary. A random token is one of `ordinary_ids`."""
+    positions = np.flatnonzero(_choose(~np.isin(ids, special), keys, rate))
+    row, column = np.divmod(positions, ids.shape[1])
+    random_ids = _random_ids(ordinary_ids, keys, row, column)
+    return _masked(ids, lengths, positions, _actions(keys, row, column), special.mask, random_ids)
 
 
 def mask_segments(

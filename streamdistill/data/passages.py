@@ -38,7 +38,7 @@ class Passage(NamedTuple):
         return cls(text, int.from_bytes(digest, "little"), len(content), ends_document, spare)
 
 
-def passage_batches(parts: list[Part], version: int, advance: Callable[[float], None]) -> Iterator[list[Passage]]:
+def passage_batches(parts: list[Part[str]], version: int, advance: Callable[[float], None]) -> Iterator[list[Passage]]:
     """Yield batches of passages, large enough to tokenize on all cores. Call `advance` with the bytes read so far."""
     batch: list[Passage] = []
     characters = done = 0

@@ -85,15 +85,16 @@ class RepeatFinder:
     def unrepeated(self) -> list[str]:
         """Return the paragraphs that are not repeated in the training text, which the others join."""
         joined = np.zeros(len(self._paragraphs), dtype=np.bool_)
-        while (new := self._repeated() & ~joined).any():
+        has_no_words = ~np.isin(np.arange(len(joined)), self._text.paragraph_of_word)  # such as "* * *"
+        while (new := (self.seen() | has_no_words) & ~joined).any():
             joined |= new
             self.see(list(compress(self._paragraphs, new)))
         return list(compress(self._paragraphs, ~joined))
 
-    def _repeated(self) -> NDArray[np.bool_]:
+    def seen(self) -> NDArray[np.bool_]:
         """Tell for each paragraph whether it was seen whole, or an n-gram of it, or over a third of its letters."""
         count, of_word, of_letter = len(self._paragraphs), self._text.paragraph_of_word, self._paragraph_of_letter
-        is_repeated = np.ones(count, dtype=np.bool_)  # as are those with no words, such as "* * *"
+        is_repeated = np.zeros(count, dtype=np.bool_)
         with_words = np.unique(of_word)
         is_repeated[with_words] = self._whole.covered(1, len(with_words))
         is_repeated[of_word[self._ngrams.covered(NGRAM_WORDS, len(of_word))]] = True

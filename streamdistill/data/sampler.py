@@ -23,8 +23,9 @@ class Sampler:
     Its rows are grouped by language, in sorted order, so that a part of it needs as few teachers as it can.
     """
 
-    def __init__(self, corpora: Mapping[str, RowSource], settings: Settings) -> None:
-        self._corpora, self._seed, self._batch_size = corpora, settings.seed, settings.batch_size
+    def __init__(self, corpora: Mapping[str, RowSource], settings: Settings, pair_rows: int = 0) -> None:
+        """`pair_rows` of each batch hold pairs, and are not this sampler's."""
+        self._corpora, self._seed, self.batch_size = corpora, settings.seed, settings.batch_size - pair_rows
         sizes = {language: len(corpus) for language, corpus in corpora.items()}
         self.shares = sampling_shares(sizes, settings.alpha, settings.share)
         self._orders = {language: RowOrder(size, settings.seed, language) for language, size in sizes.items()}
@@ -37,7 +38,7 @@ class Sampler:
 
     def batches(self, step: int, start: int = 0, stop: int | None = None) -> dict[str, Batch]:
         """Build rows `start` to `stop` of a step's global batch, and no others."""
-        return self.batches_of([step], start, stop or self._batch_size)[0]
+        return self.batches_of([step], start, self.batch_size if stop is None else stop)[0]
 
     def batches_of(self, steps: Sequence[int], start: int, stop: int) -> list[dict[str, Batch]]:
         """Build the same rows of several steps. A few rows take NumPy almost as long as many."""
@@ -55,7 +56,7 @@ class Sampler:
 
     def _drawn(self, steps: int) -> dict[str, int]:
         """Count each language's rows in the first `steps` steps."""
-        return rows_drawn(self.shares, self._seed, steps * self._batch_size)
+        return rows_drawn(self.shares, self._seed, steps * self.batch_size)
 
 
 def sampling_shares(row_counts: Mapping[str, int], alpha: float, fixed: Mapping[str, float]) -> dict[str, float]:

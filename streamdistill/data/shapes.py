@@ -26,25 +26,29 @@ class StaticShapes:
         """Return the smallest size that holds so many rows, and its masked positions. Both are 0 if none does."""
         return min(((size, masked) for size, masked in self.teacher[language].items() if size >= rows), default=(0, 0))
 
-    def fit(self, batches: Mapping[str, Batch]) -> bool:
-        """Tell whether these batches can be padded. A short row cannot, as it needs another attention kernel."""
+    def fit(self, batches: Mapping[str, Batch], masked: int) -> bool:
+        """Tell whether a micro-batch of these batches, and of `masked` positions in all, can be padded.
+
+        One with a short row cannot, as that needs another attention kernel.
+        """
         for language, batch in batches.items():
             if batch.student.attention_mask is not None:
                 return False
             if language in self.teacher:
-                rows, masked = self.teacher_shape(language, len(batch))
-                if not rows or masked < len(batch.teacher.labels) or batch.teacher.attention_mask is not None:
+                rows, room = self.teacher_shape(language, len(batch))
+                if not rows or room < len(batch.teacher.labels) or batch.teacher.attention_mask is not None:
                     return False
-        return sum(len(batch.student.labels) for batch in batches.values()) <= self.student_masked
+        return masked <= self.student_masked
 
 
 def choose_shapes(
-    corpora: Mapping[str, RowSource], live: Collection[str], steps: Iterable[Sequence[RowCounts]], micro_batch_size: int
+    corpora: Mapping[str, RowSource], live: Collection[str], steps: Iterable[Sequence[RowCounts]], masked_rows: int
 ) -> StaticShapes:
     """Choose the shapes for a rank whose micro-batches have these row counts in a run's first steps.
 
     Languages come in a fixed order and at even intervals, so a language's count in a step's nth micro-batch varies by
-    a row or two. The largest count in each micro-batch is one of its teacher's sizes.
+    a row or two. The largest count in each micro-batch is one of its teacher's sizes. `masked_rows` is the most that a
+    micro-batch has, as rows that are pooled are not masked.
     """
     largest: dict[str, dict[int, int]] = {language: defaultdict(int) for language in live}
     for micro_batches in steps:
@@ -53,7 +57,7 @@ def choose_shapes(
                 largest[language][index] = max(largest[language][index], counts[language])
     samples = {language: sample_rows(corpus, _SAMPLE_ROWS) for language, corpus in corpora.items()}
     return StaticShapes(
-        max(_masked_bound(sample.student, micro_batch_size) for sample in samples.values()),
+        max(_masked_bound(sample.student, masked_rows) for sample in samples.values()),
         {
             language: {rows: _masked_bound(samples[language].teacher, rows) for rows in sorted(sizes.values())}
             for language, sizes in largest.items()

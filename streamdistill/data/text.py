@@ -1,8 +1,6 @@
-"""A corpus's text, and the work folder's cache of its characters, learned tokens and token stores."""
+"""A corpus's text, and what is computed from it: its characters, learned tokens and token stores."""
 
-import hashlib
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property
@@ -12,7 +10,6 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from pydantic import TypeAdapter
 
 from streamdistill.config.settings import Settings
@@ -22,10 +19,10 @@ from streamdistill.data.passages import Passage, Sample, passage_batches
 from streamdistill.data.repeats import RepeatFinder
 from streamdistill.data.survey import CharacterSet, Survey, survey
 from streamdistill.data.tokenizing import write_tokens
+from streamdistill.data.work_folder import TextCache
 from streamdistill.readers.common import Reading
 from streamdistill.readers.sources import find_parts
 from streamdistill.utils.errors import UserError
-from streamdistill.utils.files import atomic_write, write_json
 from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary import learning
 from streamdistill.vocabulary.editing import TokenizerFile
@@ -46,10 +43,11 @@ class CorpusText:
 
     def __init__(self, language: str, settings: Settings, progress: Progress) -> None:
         self.sources, reading = settings.sources(language), reading_of(language, settings)
-        self._language, self._work_folder, self._progress = language, settings.work_folder, progress
+        self._language, self._progress = language, progress
         self._version, self._cap = settings.format_version, settings.reading_options(language)["max_text"]
         self._parts = find_parts(self.sources, reading)
-        self._identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
+        identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
+        self._cache = TextCache(settings.work_folder, self._version, self.sources, identity)
 
     def characters(self) -> str:
         """Return every character of the text that the run reads."""
@@ -64,7 +62,7 @@ class CorpusText:
             np.save(folder / _CHARACTERS, np.array(found.code_points(), dtype=np.int64))
             return {}
 
-        found = np.load(self._stored("characters", [], build) / _CHARACTERS)
+        found = np.load(self._cache.folder("characters", [], build) / _CHARACTERS)
         return "".join(map(chr, found.tolist()))
 
     def learn_tokens(self, count: int, rules: TextRules, beside: TeacherVocabulary | None = None) -> list[str]:
@@ -79,7 +77,7 @@ class CorpusText:
                 texts = ([passage.text for passage in batch if not passage.spare] for batch in batches)
                 return learning.learn_tokens(texts, characters, rules, count, known)
 
-        return self._stored_json("entries", [count, rules.identity, beside and beside.fingerprint], learn)
+        return self._cache.value("entries", [count, rules.identity, beside and beside.fingerprint], learn)
 
     def learn_merges(self, count: int, rules: TextRules, kept: TeacherVocabulary) -> list[str]:
         """Learn up to `count` tokens for a kept tokenizer that is no WordPiece."""
@@ -89,7 +87,7 @@ class CorpusText:
             with self._learning_text() as sample:
                 return learn_merges(learning.within_memory(sample), file, count)
 
-        return self._stored_json("entries", ["merges", count, rules.identity, kept.fingerprint], learn)
+        return self._cache.value("entries", ["merges", count, rules.identity, kept.fingerprint], learn)
 
     def learn_spellings(self, vocabulary: TeacherVocabulary) -> dict[str, list[str]]:
         """Return how the corpus spells the tokens of a vocabulary that has no marks."""
@@ -98,7 +96,7 @@ class CorpusText:
             with self._learning_text() as sample:
                 return learning.learn_spellings(sample, vocabulary)
 
-        return self._stored_json("spellings", [vocabulary.fingerprint], learn)
+        return self._cache.value("spellings", [vocabulary.fingerprint], learn)
 
     def tokens(self, vocabulary: TeacherVocabulary, union: UnionVocabulary | None = None) -> store.TokenStore:
         """Return the token store for the teacher's tokenizer and, given a `union`, for the student's too."""
@@ -115,7 +113,7 @@ class CorpusText:
                 {"text_bytes": sample.text_bytes, "text_passages": sample.text_passages} if sample else {}
             )
 
-        return store.TokenStore.open(self._stored("tokens", _tokenizers_identity(vocabulary, union), build))
+        return store.TokenStore.open(self._cache.folder("tokens", _tokenizers_identity(vocabulary, union), build))
 
     def unseen_tokens(
         self, corpus: "CorpusText", vocabulary: TeacherVocabulary, union: UnionVocabulary | None
@@ -123,8 +121,7 @@ class CorpusText:
         """Return the token store of this text without the paragraphs that `corpus` repeats, for validation."""
 
         def build(folder: Path) -> dict[str, Any]:
-            with self._sampled("reading the validation text of") as batches:
-                documents = [paragraphs(passage.text) for batch in batches for passage in batch if not passage.spare]
+            documents = [*map(paragraphs, self.sampled_text())]
             repeats = RepeatFinder(lines := [*chain(*documents)])
             with corpus._reading("comparing the validation text with") as batches:
                 for batch in batches:
@@ -136,34 +133,17 @@ class CorpusText:
                 raise UserError(f"{', '.join(self.sources)} holds no text that the corpus lacks; name other text")
             return summary | {"repeated_share": 1 - fmean(line in unseen for line in lines)}
 
-        identity = [*_tokenizers_identity(vocabulary, union), corpus._identity]
-        return store.TokenStore.open(self._stored("tokens", identity, build))
+        identity = [*_tokenizers_identity(vocabulary, union), corpus._cache.identity]
+        return store.TokenStore.open(self._cache.folder("tokens", identity, build))
 
-    def _stored_json(self, kind: str, identity: list[Any], compute: Callable[[], Any]) -> Any:
-        def build(folder: Path) -> dict[str, Any]:
-            write_json(folder / f"{kind}.json", compute())
-            return {}
+    def held_out(self) -> list[str]:
+        """Return the paragraphs that are held out of the corpus."""
+        return [paragraph for passage in self._survey.held_out for paragraph in passage.paragraphs]
 
-        return json.loads((self._stored(kind, identity, build) / f"{kind}.json").read_text(encoding="utf-8"))
-
-    def _stored(self, kind: str, identity: list[Any], build: Callable[[Path], dict[str, Any]]) -> Path:
-        """Return the folder for `kind` and `identity`, calling `build` to fill it unless an earlier run has."""
-        digest = hashlib.sha256(json.dumps([self._version, *identity, *self._identity]).encode())
-        folder = self._work_folder / kind / digest.hexdigest()[:24]
-        try:
-            if not store.is_whole(folder):
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                with FileLock(folder.with_suffix(".lock")):
-                    if not store.is_whole(folder):  # another run may have built it while this one waited
-                        with atomic_write(folder) as draft:
-                            draft.mkdir()
-                            summary = {"format_version": self._version, "sources": self.sources} | build(draft)
-                            sizes = {file.name: file.stat().st_size for file in draft.iterdir()}
-                            write_json(draft / store.SUMMARY, summary | {"files": sizes})
-        except OSError as error:
-            where = self._work_folder
-            raise UserError(f"cannot write its tokens to {where} ({error.strerror}); pass --work-dir DIR") from None
-        return folder
+    def sampled_text(self) -> list[str]:
+        """Return all text within the cap, which must be small."""
+        with self._sampled("reading the validation text of") as batches:
+            return [passage.text for batch in batches for passage in batch if not passage.spare]
 
     @cached_property
     def _survey(self) -> Survey:
@@ -171,7 +151,7 @@ class CorpusText:
             with self._reading("reading") as batches:
                 return asdict(survey(batches, self._cap))
 
-        return TypeAdapter(Survey).validate_python(self._stored_json("survey", [], read))
+        return TypeAdapter(Survey).validate_python(self._cache.value("survey", [], read))
 
     @property
     def _sample(self) -> Sample | None:

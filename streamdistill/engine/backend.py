@@ -4,7 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -76,6 +76,14 @@ class Backend:
     def forward(self, *inputs: Any) -> StudentOutput:
         return self.engine(*inputs)
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Run the student with no dropout and no gradients."""
+        self.engine.eval()
+        with torch.no_grad():
+            yield
+        self.engine.train()
+
     def backward(self, loss: Tensor) -> None:
         """Add the gradients of `loss` to those of the step's other micro-batches and ranks."""
         is_last = self.engine.is_gradient_accumulation_boundary()
@@ -146,7 +154,7 @@ class Backend:
         self.scale_lr(0.0)
         ids = torch.ones((1, self._idle_length), dtype=torch.long, device=engine.device)
         for _ in range(engine.gradient_accumulation_steps()):
-            logprobs, projected, _ = self.forward(Rows(ids, None, ids[:, 0] - 1, ids[:, 0]), ids[:, :1])
+            logprobs, projected, *_ = self.forward(Rows(ids, None, ids[:, 0] - 1, ids[:, 0]), ids[:, :1])
             self.backward(torch.stack([output.float().sum() for output in (logprobs, *projected.values())]).sum() * 0)
             self.step()
         if engine.zero_optimization_stage() in (1, 2):

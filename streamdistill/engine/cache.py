@@ -53,7 +53,7 @@ def _prepare(settings: Settings, progress: Progress) -> dict[str, tuple[Language
     for version in set(versions.values()):
         teachers = {language: model for language, model in settings.teachers.items() if versions[language] == version}
         some = settings.model_copy(update={"teachers": teachers, "format_version": version})
-        prepared |= {language: (spec, some) for language, spec in prepare(some, progress).items()}
+        prepared |= {language: (spec, some) for language, spec in prepare(some, progress).languages.items()}
     return {language: prepared[language] for language in settings.teachers}
 
 

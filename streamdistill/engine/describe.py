@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from streamdistill.config.fields import flag
-from streamdistill.config.settings import READING_OPTIONS, kd_weight_text
+from streamdistill.config.languages import READING_OPTIONS
+from streamdistill.config.settings import PAIR_OPTIONS, kd_weight_text
 from streamdistill.distributed import hardware
 from streamdistill.engine.spec import RunSpec
 from streamdistill.models import configs
@@ -32,6 +33,7 @@ _FREE = {
 _FREE |= {"log_every", "eval_every", "save_every", "keep_checkpoints", "keep_best", "trust_remote_code"}
 _BY_CONTENT = {"teachers", "corpus", "validation", "cache", *READING_OPTIONS}
 _BY_CONTENT |= {"recipe", "student", "init", "deepspeed", "precision", "dropout"}
+_BY_CONTENT |= {"parallel", "sentence_teacher", *PAIR_OPTIONS}
 _BATCH_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _SHAPE = ("num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _SHAPE_DETAILS = ("hidden_act", "layer_norm_eps", "type_vocab_size", "initializer_range", "tie_word_embeddings")
@@ -57,6 +59,7 @@ def identity(spec: RunSpec) -> dict[str, Any]:
         "the student's tokenizer": spec.tokenizer.kept and spec.tokenizer.kept.digest,
         "the weights of --init": spec.init_checkpoint and spec.init_checkpoint.model.fingerprint,
     }
+    parts |= _pair_identity(spec)
     for language, teacher in spec.teachers.items():
         parts[f"the teacher for '{language}'"] = teacher.fingerprint
         parts[f"the tokenizer for '{language}'"] = teacher.vocabulary.fingerprint
@@ -69,6 +72,45 @@ def identity(spec: RunSpec) -> dict[str, Any]:
     for language, manifest in spec.cached.items():
         parts[f"the cache for '{language}'"] = dict(manifest.settings)
     return parts
+
+
+def _pair_identity(spec: RunSpec) -> dict[str, Any]:
+    if not (pairs := spec.pairs):
+        return {"--parallel": None}
+    return {flag(name): getattr(spec.settings, name) for name in PAIR_OPTIONS} | {
+        "--parallel": " and ".join(",".join(corpus.source.languages) for corpus in pairs.corpora),
+        "--parallel-share": pairs.share,
+        "--sentence-teacher": ",".join(sorted(spec.settings.sentence_teacher)) or None,
+        "the text of --parallel": [corpus.source.store.fingerprint for corpus in pairs.corpora],
+        "the sentence teacher": pairs.teacher and pairs.teacher.fingerprint,
+    }
+
+
+def describe_pairs(spec: RunSpec) -> list[dict[str, Any]]:
+    """Describe each source of pairs."""
+    if not (pairs := spec.pairs):
+        return []
+    return [
+        {
+            "languages": [*corpus.source.languages],
+            "source": corpus.source.given,
+            "pairs": len(corpus),
+            "held_out": len(corpus.held_out),
+            "empty": corpus.source.empty,
+            "in_validation_text": corpus.source.store.in_validation,
+            "share": share * pairs.rows / spec.settings.batch_size,
+            "passes": passes,
+        }
+        for corpus, share, passes in zip(
+            pairs.corpora, pairs.batcher.sentences.shares, pairs.passes(spec.settings.steps), strict=True
+        )
+    ]
+
+
+def _describe_sentence_teacher(spec: RunSpec) -> dict[str, Any] | None:
+    if not (teacher := spec.pairs and spec.pairs.teacher):
+        return None
+    return {"name": teacher.model.source.name, "revision": teacher.model.source.revision, "licence": teacher.licence}
 
 
 def _chosen(spec: RunSpec) -> dict[str, Any]:
@@ -88,6 +130,7 @@ def describe_run(
         "micro_batch_size": parallel.micro_batch_size,
         "precision": parallel.precision,
         "dropout": spec.dropout,
+        "parallel_share": spec.pairs and spec.pairs.share,
         "out": str(settings.run_folder),
         "work_dir": str(settings.work_folder),
     }
@@ -114,6 +157,8 @@ def describe_run(
             }
             for language, teacher in spec.teachers.items()
         },
+        "pairs": describe_pairs(spec),
+        "sentence_teacher": _describe_sentence_teacher(spec),
         "student": {
             "class": configs.class_name(spec.student),
             "tokenizer": spec.tokenizer.kept.kind if spec.tokenizer.kept else "union",
@@ -170,8 +215,12 @@ def summary(spec: RunSpec, device: torch.device) -> str:
         f"{language} × {own.loss_weight:.3g} with λ {kd_weight_text(own.kd_weight)}"
         for language, own in spec.method.languages.items()
     ]
+    of_pairs = ""
+    if pairs := spec.pairs:
+        of_pairs = f"pairs: {pairs.rows} of {spec.settings.batch_size} rows, {pairs.tlm_rows} of them for TLM; "
+        of_pairs += f"each is read up to {max(pairs.passes(spec.settings.steps)):,.1f} times\n"
     return (
-        f"student: {student}; rows: {', '.join(shares)}\n"
+        f"student: {student}; rows: {', '.join(shares)}\n{of_pairs}"
         f"loss: {', '.join(weights)}; learning rate {spec.method.lr:g}\n"
         f"step: {parallel.world_size} × {hardware.describe(device)}, {rows}, {parallel.precision}, "
         f"ZeRO {parallel.zero_stage}"

@@ -68,10 +68,10 @@ def student_rules(
 
 
 def unite_languages(
-    languages: Mapping[str, LanguageSpec], settings: Settings, kept: TeacherVocabulary | None
+    languages: Mapping[str, LanguageSpec], settings: Settings, kept: TeacherVocabulary | None, characters: str = ""
 ) -> UnionVocabulary:
-    """Build the student's vocabulary, before any pruning."""
-    rules, characters = student_rules(languages, settings, kept), ""
+    """Build the student's vocabulary, before any pruning. It spells the corpora, and these further `characters`."""
+    rules = student_rules(languages, settings, kept)
     for language in languages.values():
         # On a teacher's tokens it never trains on a capital or a mark that the teacher drops, but must spell them.
         is_students = settings.tokenization == "student" or not language.teacher.exists

@@ -146,7 +146,7 @@ def _loop(
             if failed:
                 recorder.finish_writing()
             log = due(settings.log_every) or batch.step == 1
-            validate = validation and validation.batches and due(settings.eval_every)
+            validate = validation and validation.has_text and due(settings.eval_every)
             save = settings.save_every and (due(settings.save_steps) or time_to_save or stop)
             if not (log or validate or save or stop or time_to_report):
                 continue
@@ -160,11 +160,11 @@ def _loop(
             if validation and validate:
                 with stopper.timing("validation"):
                     scores = validation.run(trainer.backend)
-                    recorder.log(record := {"step": batch.step, "validation": scores})
+                    recorder.log(record := {"step": batch.step, **scores})
                     progress.validation(record)
                     for message in recorder.new_setbacks():
                         progress.note(message)
-                    recorder.keep_if_best(scores)
+                    recorder.keep_if_best(scores["validation"])
             if save:
                 with stopper.timing("copy"):
                     recorder.save_checkpoint()

@@ -46,11 +46,15 @@ class Method:
     has_dropout: bool  # as the student's config gives it
 
 
-def choose_method(settings: Settings, rows: Mapping[str, int], shares: Mapping[str, float], start: Start) -> Method:
-    """Fill in what the flags leave open. `rows` are each corpus's, and `shares` each language's part of a batch."""
+def choose_method(
+    settings: Settings, rows: Mapping[str, int], shares: Mapping[str, float], start: Start, pair_rows: int = 0
+) -> Method:
+    """Fill in what the flags leave open. `rows` are each corpus's, and `shares` each language's part of a batch
+    beside its `pair_rows`.
+    """
     languages = {}
     for language, loss_weight in _loss_weights(settings, shares).items():
-        passes = settings.steps * settings.batch_size * shares[language] / rows[language]
+        passes = settings.steps * (settings.batch_size - pair_rows) * shares[language] / rows[language]
         if (kd_weight := settings.kd_weight_of(language)) == "auto":
             kd_weight = round(max(_LEAST_KD_WEIGHT, 1 - _TRUE_TOKEN_REPEATS / (passes * loss_weight)), 4)
         languages[language] = LanguageWeights(passes, loss_weight, kd_weight)

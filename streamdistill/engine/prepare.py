@@ -1,15 +1,18 @@
 """Everything that is fetched, checked or tokenized before a run. The quick checks come first."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
-from streamdistill.config.settings import NO_TEACHER, Settings
+from streamdistill.config.languages import NO_TEACHER
+from streamdistill.config.settings import Settings
 from streamdistill.data.corpus import unknown_share
 from streamdistill.data.store import TokenStore
 from streamdistill.data.text import CorpusText, reading_of
 from streamdistill.engine.languages import LanguageSpec, student_rules, unite_languages, with_vocabulary
+from streamdistill.engine.pair_inputs import PairInputs, PairReader
 from streamdistill.models import load as loading
 from streamdistill.readers.sources import find_files, is_on_disk
 from streamdistill.student.config import check_student
@@ -19,7 +22,7 @@ from streamdistill.student.tokenizer import choose_tokenizer
 from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, check_teacher, find_manifests
 from streamdistill.teachers.cache.manifest import Manifest
 from streamdistill.teachers.cache.reading import teacher_info, teacher_with_weights
-from streamdistill.utils.errors import UserError
+from streamdistill.utils.errors import UserError, about
 from streamdistill.utils.files import folder_bytes
 from streamdistill.utils.progress import Progress
 from streamdistill.utils.units import size
@@ -28,7 +31,12 @@ from streamdistill.vocabulary.union import UnionVocabulary
 _MAX_UNKNOWN = 0.5
 
 
-def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
+class Prepared(NamedTuple):
+    languages: Mapping[str, LanguageSpec]
+    pairs: PairInputs = PairInputs()
+
+
+def prepare(settings: Settings, progress: Progress) -> Prepared:
     init_checkpoint = find_init_checkpoint(settings)
     check_student(settings, init_checkpoint)
     manifests = find_manifests(settings)
@@ -42,6 +50,10 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
             if language in manifests:
                 raise UserError("a cache holds its own, with its teacher's scores; drop --validation, or --cache")
             find_files(sources, reading_of(language, settings.for_validation()))
+
+    pair_reader = PairReader(settings, progress)
+    if settings.parallel and init_checkpoint and not init_checkpoint.model.has_hidden_states:
+        raise UserError(f"--init {settings.init} gives no hidden state for each token, which --parallel needs")
 
     prepared = {}
     for language, manifest in manifests.items():
@@ -81,7 +93,13 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
                 prepared[language] = replace(spec, learned=tuple(dict.fromkeys([*spec.learned, *learned])))
 
     prepared = {language: prepared[language] for language in settings.teachers}
-    union = unite_languages(prepared, settings, kept) if settings.tokenization == "student" else None
+    in_student_tokens = settings.tokenization == "student"
+    united = (
+        unite_languages(prepared, settings, kept, pair_reader.characters)
+        if in_student_tokens or settings.parallel
+        else None
+    )
+    union = united if in_student_tokens else None
     for language in live:
         with _about("corpus", language):
             store = _tokenize(texts[language], prepared[language].teacher, union, language in settings.extend_vocab)
@@ -94,14 +112,14 @@ def prepare(settings: Settings, progress: Progress) -> dict[str, LanguageSpec]:
             prepared[language] = replace(spec, validation=store.folder)
         if share := store.repeated_share:
             progress.note(f"{language}: validation leaves out {share:.1%} of its paragraphs, as the corpus has them")
-    return prepared
+    return Prepared(prepared, pair_reader.tokenize(united, prepared, texts) if united else PairInputs())
 
 
 def prepare_ahead(settings: Settings, progress: Progress) -> None:
     """Run the `prepare` command. The row length matters only to training, which checks it."""
-    shortest = {} if settings.cache or "seq_len" in settings.model_fields_set else {"seq_len": 3}
+    shortest = {} if settings.cache or "seq_len" in settings.model_fields_set else {"seq_len": 5}
     settings = adopt_cache_settings(settings.model_copy(update=shortest))
-    for language, spec in prepare(settings, progress).items():
+    for language, spec in prepare(settings, progress).languages.items():
         if spec.manifest and settings.init == "teachers":
             teacher_with_weights(language, spec.teacher, settings)
         progress.note(f"{language}: {spec.teacher.source.name}, and {size(folder_bytes(spec.folder))} in {spec.folder}")
@@ -163,9 +181,5 @@ def _check_limits(teacher: loading.TeacherInfo, settings: Settings) -> None:
         raise UserError(f"--top-k {settings.top_k} is more than the {teacher.vocabulary.size} tokens of {name}")
 
 
-@contextmanager
-def _about(thing: str, language: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{thing} for '{language}': {error}") from None
+def _about(thing: str, language: str) -> AbstractContextManager[None]:
+    return about(f"{thing} for '{language}'")

@@ -99,7 +99,7 @@ class Recorder:
             has_types = getattr(spec.student, "type_vocab_size", 0) > 1
             names = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
             tokenizer = spec.union.tokenizer(spec.max_length, model_input_names=names)
-            self._model_writer = ModelWriter(spec.student, tokenizer, source_models(self._run))
+            self._model_writer = ModelWriter(spec.student, tokenizer, source_models(self._run), bool(spec.pairs))
 
     def _wait(self, kind: str) -> None:
         self._ranks.on_main(lambda: self._writes[kind].result() if kind in self._writes else None)
@@ -111,7 +111,7 @@ class Recorder:
         if (log := self._log) is None:
             return
         step = self._trainer.steps_done
-        card = model_card(self._run, step, log.validations.get(step, {}))
+        card = model_card(self._run, step, log.validations.get(step, {}), log.retrievals.get(step, {}))
 
         def write() -> None:
             started = time.monotonic()

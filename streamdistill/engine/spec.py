@@ -16,10 +16,11 @@ from streamdistill.data.sampler import Sampler
 from streamdistill.data.store import TokenStore
 from streamdistill.distributed import hardware
 from streamdistill.distributed.ranks import Ranks
-from streamdistill.engine.languages import LanguageSpec, unite_languages
+from streamdistill.engine.languages import unite_languages
 from streamdistill.engine.method import Method, choose_method
+from streamdistill.engine.pair_spec import PairSpec, build_pair_spec, swapped_sources
 from streamdistill.engine.parallel import ModelSizes, ParallelConfig, choose_parallel, fixed_micro_batch_size
-from streamdistill.engine.prepare import prepare
+from streamdistill.engine.prepare import Prepared, prepare
 from streamdistill.models import configs
 from streamdistill.models.families import family_of
 from streamdistill.models.load import TeacherInfo
@@ -56,6 +57,7 @@ class RunSpec:
     stores: set[Path]  # the token stores in use
     validation: dict[str, str]  # the fingerprint of each `--validation` text
     learned: dict[str, tuple[str, ...]]  # tokens beside each teacher's
+    pairs: PairSpec | None
 
     @cached_property
     def languages(self) -> list[str]:
@@ -100,7 +102,7 @@ class RunSpec:
     @cached_property
     def method(self) -> Method:
         rows = {language: len(corpus) for language, corpus in self.corpora.items()}
-        return choose_method(self.settings, rows, self.sampler.shares, self.start)
+        return choose_method(self.settings, rows, self.sampler.shares, self.start, self.pairs.rows if self.pairs else 0)
 
     @property
     def training_config(self) -> PreTrainedConfig:
@@ -162,15 +164,26 @@ def plan_spec(settings: Settings, world_size: int, progress: Progress) -> RunSpe
     settings, file = resolve_settings(settings, world_size)
     device = hardware.local_device()
     memory = hardware.memory_per_rank(device, world_size)
-    return build_spec(settings, file, prepare(settings, progress), world_size, device, memory)
+    return _check_sides(build_spec(settings, file, prepare(settings, progress), world_size, device, memory), progress)
 
 
 def rank_spec(settings: Settings, ranks: Ranks, progress: Progress) -> RunSpec:
     """Prepare the inputs once on each machine, and return the spec that all the running ranks share."""
     settings, file = resolve_settings(settings, ranks.world_size)
-    languages = ranks.once_per_machine(lambda: prepare(settings, progress))
+    prepared = ranks.once_per_machine(lambda: prepare(settings, progress))
     memory = min(ranks.gather(hardware.memory_per_rank(ranks.device, ranks.local_world_size)))  # devices may differ
-    return build_spec(settings, file, languages, ranks.world_size, ranks.device, memory)
+    return _check_sides(build_spec(settings, file, prepared, ranks.world_size, ranks.device, memory), progress)
+
+
+def _check_sides(spec: RunSpec, progress: Progress) -> RunSpec:
+    """Refuse pairs whose languages are swapped, if a sentence teacher would then read the wrong side."""
+    for corpus, problem in (
+        swapped_sources(spec.pairs, spec.corpora, spec.settings, len(spec.union)) if spec.pairs else ()
+    ):
+        if len(spec.settings.sentence_teacher.keys() & corpus.source.languages) == 1:
+            raise UserError(problem)
+        progress.note(problem)
+    return spec
 
 
 def resolve_settings(settings: Settings, world_size: int) -> tuple[Settings, DeepSpeedFile]:
@@ -186,11 +199,12 @@ def resolve_settings(settings: Settings, world_size: int) -> tuple[Settings, Dee
 def build_spec(
     settings: Settings,
     file: DeepSpeedFile,
-    languages: Mapping[str, LanguageSpec],
+    prepared: Prepared,
     world_size: int,
     device: torch.device,
     memory_per_rank: int,
 ) -> RunSpec:
+    languages, pair_inputs = prepared
     teachers = {name: language.teacher for name, language in languages.items()}
     learned = {name: language.learned for name, language in languages.items()}
     cached = {name: language.manifest for name, language in languages.items() if language.manifest}
@@ -199,9 +213,10 @@ def build_spec(
 
     init_checkpoint = architecture = find_init_checkpoint(settings)
     tokenizer = choose_tokenizer(settings, init_checkpoint, teachers)
-    union = unite_languages(languages, settings, tokenizer.kept)
+    union = unite_languages(languages, settings, tokenizer.kept, pair_inputs.characters)
     if settings.vocabulary == "used":
         counts = [store.student_counts for store in (*stores.values(), *validation.values())]
+        counts += [source.store.student_counts for source in pair_inputs.sources]
         union = union.pruned(np.any(counts, axis=0))
     if may_give_architecture(settings, teachers.values()):
         existing = {name: teacher for name, teacher in teachers.items() if teacher.exists}
@@ -222,8 +237,11 @@ def build_spec(
             f"--keep-best {settings.keep_best}: that corpus has too little text to hold any out, repeats aside"
         )
 
+    pairs = build_pair_spec(settings, pair_inputs, union, shares_rows=family_of(student) is not None)
     live = {name: teachers[name] for name in stores if teachers[name].exists}
     on_device = {teacher.source: teacher.parameters for name, teacher in live.items() if name in settings.distilled}
+    if pairs and pairs.teacher:
+        on_device[pairs.teacher.model.source] = pairs.teacher.model.parameters
     teacher_vocab_size = max((teacher.vocabulary.size for teacher in live.values()), default=0)
     sizes = ModelSizes(student, parameter_count(student), sum(on_device.values()), teacher_vocab_size)
     return RunSpec(
@@ -233,15 +251,17 @@ def build_spec(
         teachers=teachers,
         corpora=corpora,
         cached=cached,
-        sampler=Sampler(corpora, settings),
+        sampler=Sampler(corpora, settings, pairs.rows if pairs else 0),
         union=union,
         tokenizer=tokenizer,
         student=student,
         student_parameters=sizes.student_parameters,
         init_checkpoint=init_checkpoint,
-        stores={store.folder for store in (*stores.values(), *validation.values())},
+        stores={store.folder for store in (*stores.values(), *validation.values())}
+        | {source.store.folder for source in pair_inputs.sources},
         validation={name: store.fingerprint for name, store in validation.items()},
         learned=learned,
+        pairs=pairs,
     )
 
 

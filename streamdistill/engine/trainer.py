@@ -22,8 +22,10 @@ from streamdistill.engine.init import hidden_samples, init_weights, teacher_alia
 from streamdistill.engine.spec import RunSpec
 from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.encoder import COMPILED_BLOCK_SIZE
+from streamdistill.models.sentence import SentenceEncoder
+from streamdistill.pair_losses import SentenceMap, StepEmbeddings
 from streamdistill.runs.checkpoints import TrainState
-from streamdistill.student.model import Student, StudentOutput
+from streamdistill.student.model import SENTENCE_MAP, Student, StudentOutput
 from streamdistill.teachers.live import LiveTeacher
 from streamdistill.teachers.targets import Teachers
 from streamdistill.utils.errors import RunError
@@ -54,10 +56,16 @@ class Trainer:
         aliases = ranks.on_main(lambda: teacher_aliases(spec, live, device))
         self.teachers = Teachers(live, spec.union, spec.settings, device, aliases, {*spec.matched} - {*spec.projected})
         loss_weights = [[spec.method.languages[language].loss_weight] for language in spec.languages]
-        self._loss_weights = torch.tensor(loss_weights, device=device)
+        self._loss_weights = torch.tensor(loss_weights + [[1.0]] * bool(spec.pairs), device=device)
+        teacher, dtype = spec.pairs and spec.pairs.teacher, DTYPES[spec.parallel.precision]
+        self._sentence_teacher = teacher and SentenceEncoder(teacher.model, dtype, device)
         samples = hidden_samples(spec, live, aliases, device)
         self._hidden_stats = {language: sample.stats for language, sample in samples.items()}
-        state = state or TrainState(init_weights(spec, samples, ranks))
+        state = state or TrainState(init_weights(spec, samples, self._sentence_teacher, ranks))
+        if teacher:
+            self._sentence_map = SentenceMap(
+                *(state.weights[f"{SENTENCE_MAP}.{name}"].to(device) for name in SentenceMap._fields)
+            )
         recompute = spec.settings.activations == "recompute"
         saves_memory = recompute or spec.parallel.zero_stage == 3  # these hold a whole block at a time
         block_size = COMPILED_BLOCK_SIZE if spec.parallel.compile and not saves_memory else 1
@@ -78,11 +86,11 @@ class Trainer:
         self.backend.scale_lr(schedule.lr_factor(self.spec, batch.step))
         on_device = transfer.to_device(batch, self.ranks.device)
         counts = self._sum_over_ranks(on_device.token_counts)
-        scales = losses.scales(on_device.term_weights * self._loss_weights, counts)
-        totals = torch.zeros_like(scales)
+        scales = losses.scales(on_device.term_weights * self._loss_weights, counts, len(self.spec.languages))
+        totals, embeddings = torch.zeros_like(scales), self._step_embeddings(on_device)
         for index, micro in enumerate(on_device.micro_batches):
             self._seed_dropout(batch.step, index)
-            sums = self._loss_sums(self.backend.forward, micro, self.compiler if micro.is_static else EAGER)
+            sums = self._loss_sums(self.backend.forward, micro, self.compiler if micro.is_static else EAGER, embeddings)
             self.backend.backward((sums * scales).sum())
             self.backend.step()  # updates after the last micro-batch
             totals += sums.detach()
@@ -96,12 +104,38 @@ class Trainer:
         on_host = (tensor.cpu().numpy() for tensor in (self._sum_over_ranks(sums).double(), counts, norms))
         return [self._metrics(*step) for step in zip(batches, *on_host, strict=True)]
 
-    def _loss_sums(self, student: Callable[..., StudentOutput], micro: MicroBatch, compiler: Compiler) -> Tensor:
+    def _loss_sums(
+        self,
+        student: Callable[..., StudentOutput],
+        micro: MicroBatch,
+        compiler: Compiler,
+        embeddings: StepEmbeddings | None = None,
+    ) -> Tensor:
+        """Without its step's `embeddings`, a micro-batch stands alone, as it does to check the compiler."""
+        if micro.pairs and not embeddings:
+            embeddings = StepEmbeddings(micro.pairs, self.spec.student.hidden_size)
         compiler.start_micro_batch()
         targets = self.teachers.targets(micro, compiler)
         output = student(micro.student, targets.student_ids, micro.student_rows, compiler)
         languages, mask_rate = self.spec.languages, self.spec.settings.mask_rate
-        return losses.compute(output, micro, targets, self._hidden_stats, languages, mask_rate, compiler)
+        return losses.compute(output, micro, targets, self._hidden_stats, languages, mask_rate, compiler, embeddings)
+
+    def _step_embeddings(self, batch: GlobalBatch) -> StepEmbeddings | None:
+        """Embed what the first micro-batch's loss needs of this rank: the later ones' sides, and the teacher's."""
+        first, *later = batch.micro_batches
+        if not first.pairs:
+            return None
+        embeddings = StepEmbeddings(first.pairs, self.spec.student.hidden_size, self._sum_over_ranks)
+        if self._sentence_teacher and (sentences := batch.teacher_sentences):
+            embeddings.add_targets(sentences.pairs, self._sentence_map(self._sentence_teacher(sentences.rows)))
+        if later and self.spec.settings.contrastive_weight and len(first.pairs.text_ids):
+            with self.backend.evaluating():
+                for micro in later:
+                    if (rows := micro.student.pooled()).packing and micro.pairs:
+                        embeddings.add_sides(micro.pairs, self.backend.forward(rows).embeddings(rows))
+                    elif self.spec.parallel.zero_stage == 3:  # all ranks must run the student equally often
+                        self.backend.forward(rows)
+        return embeddings
 
     def _metrics(self, batch: GlobalBatch, sums: Any, counts: Any, norm: float) -> dict[str, Any]:
         settings, step, in_fp16 = self.spec.settings, batch.step, self.spec.parallel.precision == "fp16"
@@ -111,15 +145,19 @@ class Trainer:
         if not (updated or in_fp16):
             raise RunError(f"the gradients are not finite at step {step}; lower --lr, or use --precision fp32")
         self.skipped_steps += not updated
-        return {
-            "step": step,
-            **losses.means(sums, batch.term_weights.numpy(), counts, self.spec.languages, settings.distilled),
-            "lambda": max(schedule.kd_weight(self.spec, language, step) for language in settings.teachers),
-            "lr": self.spec.method.lr * schedule.lr_factor(self.spec, step),
-            "grad_norm": float(norm) if updated else None,
-            "tokens": int(counts[:, losses.HIDDEN].sum()),
-            "sequences": {language: batch.sequences[language] for language in settings.teachers},
-        } | ({"skipped_steps": self.skipped_steps} if in_fp16 else {})
+        return (
+            {
+                "step": step,
+                **losses.means(sums, batch.term_weights.numpy(), counts, self.spec.languages, settings.distilled),
+                "lambda": max(schedule.kd_weight(self.spec, language, step) for language in settings.teachers),
+                "lr": self.spec.method.lr * schedule.lr_factor(self.spec, step),
+                "grad_norm": float(norm) if updated else None,
+                "tokens": int(counts[: len(self.spec.languages), losses.HIDDEN].sum()) + batch.pair_tokens,
+                "sequences": {language: batch.sequences[language] for language in settings.teachers},
+            }
+            | ({"pairs": batch.pair_count} if self.spec.pairs else {})
+            | ({"skipped_steps": self.skipped_steps} if in_fp16 else {})
+        )
 
     def _sum_over_ranks(self, tensor: Tensor) -> Tensor:
         if self.ranks.world_size > 1:

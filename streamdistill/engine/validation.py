@@ -1,4 +1,4 @@
-"""Masked-token loss and accuracy on held-out text: the student's, and those that it is compared with."""
+"""Masked-token loss and accuracy on held-out text, with those to compare them with, and retrieval on held-out pairs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from streamdistill.data import transfer
 from streamdistill.data.batch import Rows
+from streamdistill.data.pairs.corpus import PairCorpus
 from streamdistill.distributed.ranks import Ranks
 from streamdistill.engine.backend import Backend
+from streamdistill.engine.sentences import embed
 from streamdistill.engine.spec import RunSpec
+from streamdistill.models.pooling import retrieval_scores, retrieve
 from streamdistill.models.scores import mean_scores, score_sums
 from streamdistill.teachers.live import LiveTeacher, Scorer
 from streamdistill.teachers.scores import best_reading, teacher_accuracy
@@ -29,6 +32,9 @@ class Validation:
         held_out = {language: corpus.validation() for language, corpus in spec.corpora.items()}
         self.batches = {language: batch for language, batch in held_out.items() if len(batch.teacher.labels)}
         self._references: dict[str, Scores] = {}
+        self._pairs = spec.pairs
+        self._held_out_pairs = [corpus for corpus in spec.pairs.corpora if len(corpus.held_out)] if spec.pairs else []
+        self._retrieval_start: Mapping[str, Scores] = {}
         for language, batch in self.batches.items():
             teacher, vocabulary = {}, spec.teachers[language].vocabulary
             if manifest := spec.cached.get(language):
@@ -41,19 +47,41 @@ class Validation:
             frequency = spec.corpora[language].facts.frequency_scores
             self._references[language] = _prefixed("teacher", teacher) | _prefixed("frequency", frequency)
 
-    def run(self, backend: Backend) -> dict[str, Scores]:
+    @property
+    def has_text(self) -> bool:
+        return bool(self.batches or self._held_out_pairs)
+
+    def run(self, backend: Backend) -> dict[str, dict[str, Scores]]:
+        """Return the `validation` scores by language, and with held-out pairs those of `retrieval` by direction."""
         scores = self.student_scores(backend)
-        return {language: scores[language] | references for language, references in self._references.items()}
+        by_language = {language: scores.pop(language) | references for language, references in self._references.items()}
+        retrieval = {
+            name: own | _prefixed("start", self._retrieval_start.get(name, {})) for name, own in scores.items()
+        }
+        return {"validation": by_language} | ({"retrieval": retrieval} if retrieval else {})
 
     def compare_with_start(self, scores: Mapping[str, Scores]) -> None:
         """Put the initial weights' scores beside those of every validation."""
+        self._retrieval_start = scores
         for language in scores.keys() & self._references.keys():
             self._references[language] |= _prefixed("start", scores[language])
 
     def student_scores(self, backend: Backend) -> dict[str, Scores]:
-        backend.engine.eval()
-        scores = {language: self._score_student(backend, batch.student) for language, batch in self.batches.items()}
-        backend.engine.train()
+        """Return the scores of each language, and of each direction of retrieval, such as `mt→en`."""
+        with backend.evaluating():
+            scores = {language: self._score_student(backend, batch.student) for language, batch in self.batches.items()}
+            for corpus in self._held_out_pairs:
+                scores |= self._retrieval(backend, corpus)
+        return scores
+
+    def _retrieval(self, backend: Backend, corpus: PairCorpus) -> dict[str, Scores]:
+        assert self._pairs
+        pairs, languages, scores = corpus.held_out, corpus.source.languages, {}
+        embeddings = embed(backend.forward, pairs.sides, self._pairs.batcher.packer, self._chunk_rows, self._ranks)
+        text_ids = torch.from_numpy(pairs.text_ids).to(self._ranks.device)
+        for query, candidate in ((0, 1), (1, 0)):
+            ranks, _ = retrieve(embeddings[query::2], embeddings[candidate::2], text_ids)
+            scores[f"{languages[query]}→{languages[candidate]}"] = retrieval_scores(ranks)
         return scores
 
     def _score_teacher(self, scorer: Scorer, rows: Rows) -> tuple[Rows, NDArray[np.float32]]:
@@ -65,7 +93,6 @@ class Validation:
         topk_ids, topk_logprobs, label_logprobs = map(np.concatenate, zip(*parts, strict=True))
         return replace(rows, topk_ids=topk_ids, topk_logprobs=topk_logprobs), label_logprobs
 
-    @torch.no_grad()
     def _score_student(self, backend: Backend, rows: Rows) -> Scores:
         ranks = self._ranks
         size = min(self._chunk_rows, -(-len(rows) // ranks.world_size))

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from tokenizers import normalizers
-from transformers import AutoModel, PreTrainedModel
+from transformers import PreTrainedModel
 
 from streamdistill.models import load as loading
-from streamdistill.models.source import ModelSource, load_pretrained, suggesting_trust
+from streamdistill.models.source import ModelSource, load_pretrained
 from streamdistill.models.tokenizer import load_tokenizer
 from streamdistill.models.weights import max_length
 from streamdistill.utils.errors import RunError, UserError
@@ -74,12 +74,7 @@ def check_model(given: str, fills_masks: bool, trust_remote_code: bool = False) 
             raise UserError(f"{given} has no mask token; name one in tokenizer_config.json")
         model = loading.load_model(source, torch.float32)
     else:
-        model, report = load_pretrained(AutoModel, source, "model", output_loading_info=True)
-        with suggesting_trust(source):
-            if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
-                raise UserError(
-                    f"{given} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
-                )
+        model = loading.load_encoder(source, torch.float32)
     weights = None if source.revision else loading.weights_fingerprint(Path(source.name))
     token_types = getattr(model.config, "type_vocab_size", None)
     return CheckedModel(source, fingerprint, model.num_parameters(), max_length(model), weights, token_types)

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from streamdistill.data import rng
+
 
 @dataclass(frozen=True)
 class Tagged:
@@ -33,6 +37,12 @@ class Cloze:
     gold: list[str]
 
 
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    gold: str
+
+
 Examples = list[Any]  # all of one of these kinds
 
 
@@ -44,6 +54,15 @@ class Splits:
 
     def examples(self) -> Iterator[Any]:
         return chain(self.train, self.validation, *self.tests.values())
+
+
+def fixed_order(examples: Examples) -> list[int]:
+    return rng.shuffled(np.arange(len(examples)), rng.key("evaluation sample")).tolist()
+
+
+def fixed_sample(examples: Examples, limit: int | None) -> Examples:
+    """Return a fixed random sample, since files are often sorted by label. A smaller one is part of a larger one."""
+    return [examples[number] for number in sorted(fixed_order(examples)[:limit])]
 
 
 def label_names(examples: Iterable[Tagged | Labelled]) -> list[str]:

@@ -3,18 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from streamdistill.data import rng
-from streamdistill.evaluation.examples import Examples, Splits
+from streamdistill.evaluation.examples import Examples, Splits, fixed_order, fixed_sample
 from streamdistill.evaluation.labels import unify_labels
 from streamdistill.evaluation.overlap import check_held_out, count_in_training, describe_overlap
 from streamdistill.evaluation.protocol import TaskSettings
-from streamdistill.evaluation.readers.passages import sample_passages
 from streamdistill.evaluation.readers.splits import Part, find_splits
 from streamdistill.evaluation.readers.table import Table, Unlabelled
 from streamdistill.evaluation.tasks import TASKS
-from streamdistill.evaluation.tasks.base import FineTuningTask
+from streamdistill.evaluation.tasks.base import FineTuningTask, ZeroShotTask
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.progress import Progress
 
@@ -22,11 +18,11 @@ _HELD_OUT = 0.1
 
 
 def load_splits(settings: TaskSettings, progress: Progress) -> Splits:
-    """Read a task's train, validation and test sets. For `mlm` there are only test sets, of unmasked passages."""
+    """Read a task's train, validation and test sets. One with no fine-tuning has only test sets."""
     task = TASKS[settings.task]
-    if not isinstance(task, FineTuningTask):
-        corpora = {settings.title: settings.data} | settings.test_data
-        return Splits([], [], {name: sample_passages(source, settings) for name, source in corpora.items()})
+    if isinstance(task, ZeroShotTask):
+        sources = {settings.title: settings.data} | settings.test_data
+        return Splits([], [], {name: task.load(source, settings, progress) for name, source in sources.items()})
 
     whole = unify_labels(_read_splits(task, settings, progress), settings, progress)
     check_held_out(whole)
@@ -34,8 +30,8 @@ def load_splits(settings: TaskSettings, progress: Progress) -> Splits:
     if not validation:
         train, validation = _hold_out(settings.title, train)
         progress.note(f"{settings.title}: {len(validation):,} training examples are held out to choose the epoch")
-    tests = {name: _sample(examples, settings.max_eval) for name, examples in whole.tests.items()}
-    splits = Splits(_sample(train, settings.max_train), _sample(validation, settings.max_eval), tests)
+    tests = {name: fixed_sample(examples, settings.max_eval) for name, examples in whole.tests.items()}
+    splits = Splits(fixed_sample(train, settings.max_train), fixed_sample(validation, settings.max_eval), tests)
     for name, count in count_in_training(splits).items():
         if count:
             progress.note(describe_overlap(name, count, len(tests[name])))
@@ -101,19 +97,10 @@ class _Reader:
         return found
 
 
-def _order(examples: Examples) -> list[int]:
-    return rng.shuffled(np.arange(len(examples)), rng.key("evaluation sample")).tolist()
-
-
-def _sample(examples: Examples, limit: int | None) -> Examples:
-    """Return a fixed random sample, since files are often sorted by label. A smaller one is part of a larger one."""
-    return [examples[number] for number in sorted(_order(examples)[:limit])]
-
-
 def _hold_out(title: str, examples: Examples) -> tuple[Examples, Examples]:
     if len(examples) < 1 / _HELD_OUT:
         raise UserError(f"{title} has no dev split, and too few training examples to hold one out; add a dev file")
-    held = set(_order(examples)[: round(len(examples) * _HELD_OUT)])
+    held = set(fixed_order(examples)[: round(len(examples) * _HELD_OUT)])
     return [example for n, example in enumerate(examples) if n not in held], [examples[n] for n in sorted(held)]
 
 

@@ -4,25 +4,20 @@ from collections.abc import Callable
 
 import transformers
 
-from streamdistill.distributed import hardware
 from streamdistill.evaluation.encoders import load_encoder, load_with_head
 from streamdistill.evaluation.finetuning import Predictor, fine_tune
-from streamdistill.evaluation.tasks.base import FineTuningTask, Scores
-from streamdistill.evaluation.tasks.cloze import fill_in
+from streamdistill.evaluation.tasks.base import Scores, ZeroShotTask
 from streamdistill.evaluation.trials import Outcome, Trial
-from streamdistill.models.load import load_model
-from streamdistill.teachers.live import LiveTeacher
 
 
 def run_trial(trial: Trial, on_epoch: Callable[[int, Scores], None]) -> Outcome:
     """Fine-tune the model if the task needs it, and return its predictions on each test set."""
     settings, splits, tests = trial.data.settings, trial.data.splits, trial.data.tests(trial.seed).values()
     task = trial.data.task
-    encoder = load_encoder(trial.model, settings.max_length, split_words=task.split_words)
-    if not isinstance(task, FineTuningTask):
-        masked_lm = load_model(trial.model.source, hardware.DTYPES[settings.precision]).to(hardware.local_device())
-        return Outcome([fill_in(encoder, LiveTeacher(masked_lm), examples) for examples in tests])
+    if isinstance(task, ZeroShotTask):
+        return Outcome(task.predict(trial.model, settings, [*tests]))
 
+    encoder = load_encoder(trial.model, settings.max_length, split_words=task.split_words)
     codec = task.codec(splits.train)
     transformers.set_seed(trial.seed)
     model = load_with_head(trial.model.source, codec.head, codec.head_options, settings.dropout, codec.head_bias)

@@ -1,15 +1,17 @@
 """The settings of an evaluation, with the thesis's protocol as their defaults. Each field is also a flag."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from pydantic import field_validator, model_validator
 
 from streamdistill.config.fields import Checked, Encoding, flag, listed, option, read_toml
+from streamdistill.config.languages import LANGUAGE_NAME
 from streamdistill.config.settings import TRUST_HELP, WORK_DIR_DEFAULT, Precision, resolve_work_dir
 from streamdistill.utils.errors import UserError
 
-TaskName = Literal["pos", "ner", "classify", "multilabel", "pair", "qa", "mlm"]
+TaskName = Literal["pos", "ner", "classify", "multilabel", "pair", "qa", "mlm", "retrieval"]
 
 # Only a task that is fine-tuned has a learning rate.
 # The thesis has no pair or qa task. Theirs are among the values that BERT's authors fine-tuned with.
@@ -21,6 +23,7 @@ _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "pair": {"batch_size": 32, "dropout": 0.1, "lr": 2e-5},
     "qa": {"batch_size": 32, "lr": 3e-5},
     "mlm": {"max_eval": 500},
+    "retrieval": {"seeds": (1,), "precision": "fp32"},  # nothing is random, and close cosines need the digits
 }
 _FINE_TUNING = {"epochs", "patience", "lr", "batch_size", "dropout", "max_train"}
 
@@ -29,7 +32,11 @@ class TaskSettings(Checked):
     """One task on one data set."""
 
     task: TaskName = option(..., "TASK", f"{', '.join(get_args(TaskName))}.")
-    data: str = option(..., "DIR|hf:NAME", "A folder or glob of split files, or hf:NAME[:CONFIG]. For mlm, a corpus.")
+    data: str = option(
+        ...,
+        "DIR|hf:NAME",
+        "A folder or glob of split files, or hf:NAME[:CONFIG]. For mlm, a corpus; for retrieval, FILE,FILE.",
+    )
     name: str | None = option(None, "NAME", "The data's name in tables.", "its folder's")
     test_data: dict[str, str] = option({}, "[NAME=]PATH", "Also test on this, such as another language's. Repeats.")
     text_column: str | None = option(None, "NAME|N", "The column of the text or the words, by name or from 1.")
@@ -142,7 +149,19 @@ class Suite(Checked):
         return resolve_work_dir(self.work_dir)
 
 
+def split_languages(source: str) -> tuple[tuple[str, str] | None, str]:
+    """Split `LANG,LANG=SOURCE`, in which the languages may be left out."""
+    named = re.fullmatch(f"({LANGUAGE_NAME}),({LANGUAGE_NAME})=(.+)", source)
+    return ((named[1], named[2]), named[3]) if named else (None, source)
+
+
 def data_name(source: str) -> str:
+    languages, source = split_languages(source)
+    if languages:
+        return f"{data_name(source)} {','.join(languages)}"
+    if source.count(",") == 1 and not Path(source).expanduser().exists():  # line-aligned files
+        paths = [Path(file).expanduser().absolute() for file in source.split(",")]
+        return ",".join(path.name if paths[0].name != paths[1].name else path.parent.name for path in paths)
     if source.startswith("hf:"):
         return source.removeprefix("hf:").rpartition("/")[2]
     path = Path(source).expanduser()
@@ -156,7 +175,7 @@ def _named(value: Any, default_name: Any) -> dict[str, str]:
     table: dict[str, str] = {}
     for given in listed(value):
         name, _, item = given.partition("=")
-        if not item or Path(given).expanduser().exists():
+        if not item or Path(given).expanduser().exists() or split_languages(given)[0]:
             name, item = default_name(given), given
         if name in table:
             raise ValueError(f"two are called '{name}'; name each, as in NAME={item}")

@@ -26,7 +26,7 @@ def evaluate(suite: Suite, predictions: Path | None, progress: Progress) -> Eval
     for settings in suite.tasks:
         precision = hardware.choose_precision(settings.precision, hardware.local_device())
         tasks.append(TaskData(settings.model_copy(update={"precision": precision}), load_splits(settings, progress)))
-    models, fills_masks = {}, not all(isinstance(data.task, FineTuningTask) for data in tasks)
+    models, fills_masks = {}, any(data.task.fills_masks for data in tasks)
     for name, given in suite.model.items():
         try:
             models[name] = check_model(given, fills_masks, suite.trust_remote_code)

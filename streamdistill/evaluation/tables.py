@@ -11,13 +11,15 @@ from streamdistill.evaluation.results import Evaluation, Result
 from streamdistill.utils.markup import latex_text, markdown_table, markdown_text, spreadsheet_text
 
 BASELINE = "trivial baseline"
-_METRICS = {"f1": "F1", "macro_f1": "macro-F1", "subword_f1": "subword F1"}
+_METRICS = {"f1": "F1", "macro_f1": "macro-F1", "subword_f1": "subword F1", "p_at_1": "P@1", "mrr": "MRR"}
+_METRICS |= {"reverse_p_at_1": "reverse P@1", "reverse_mrr": "reverse MRR"}
 
 
 @dataclass(frozen=True)
 class Grid:
     header: list[str]
     rows: list[list[str]]
+    labels: int = 1  # how many columns name a row
 
 
 def _test_name(data: str, test: str) -> str:
@@ -25,7 +27,11 @@ def _test_name(data: str, test: str) -> str:
 
 
 def column_name(data: str, test: str, metric: str) -> str:
-    return f"{_test_name(data, test)} {_METRICS.get(metric, metric.replace('_', ' '))}"
+    return f"{_test_name(data, test)} {_metric_name(metric)}"
+
+
+def _metric_name(metric: str) -> str:
+    return _METRICS.get(metric, metric.replace("_", " "))
 
 
 def grid(evaluation: Evaluation, only: str | None = None) -> Grid:
@@ -58,40 +64,58 @@ def grid(evaluation: Evaluation, only: str | None = None) -> Grid:
     return Grid(header, rows)
 
 
+def transfer_grids(evaluation: Evaluation) -> dict[str, Grid]:
+    """Lay out each task that has `--test-data` by what was trained on and tested on, under the title of its table."""
+    grids, fine_tuned = {}, [result for result in evaluation.results if result.best_epochs]
+    for task in dict.fromkeys(result.task for result in fine_tuned if result.test != result.data):
+        metric = next(result.metric for result in fine_tuned if result.task == task)
+        results = [result for result in fine_tuned if (result.task, result.metric) == (task, metric)]
+        sets = {name for result in results if result.test != result.data for name in (result.data, result.test)}
+        cells = {(it.model, it.data, it.test): cell(it, share=False) for it in results if it.data in sets}
+        tests = [*dict.fromkeys(test for *_, test in cells)]
+        rows = [
+            [model, data, *(cells.get((model, data, test), "") for test in tests)]
+            for model in evaluation.models
+            for data in dict.fromkeys(data for name, data, _ in cells if name == model)
+        ]
+        header = ["model", "trained on", *(f"tested on {test}" for test in tests)]
+        grids[f"Transfer: {task}, {_metric_name(metric)}"] = Grid(header, rows, labels=2)
+    return grids
+
+
 def notes(evaluation: Evaluation) -> Iterator[str]:
     share = f" In brackets, the share of the score of {evaluation.reference}." if evaluation.reference else ""
     loss = " A loss is in nats a word." if any(result.metric == "loss" for result in evaluation.results) else ""
     yield f"Percent: mean ± standard deviation over seeds.{share}{loss}"
     descriptions = {baseline.data: baseline.answer for baseline in evaluation.baselines}
     for name, protocol in evaluation.protocol.items():
-        yield f"{name}: seeds {', '.join(map(str, protocol['seeds']))}; the baseline is {descriptions[name]}."
+        reverse = "; in reverse, the second side searches the first" * (protocol["task"] == "retrieval")
+        yield f"{name}: seeds {', '.join(map(str, protocol['seeds']))}; the baseline is {descriptions[name]}{reverse}."
         for test, count in protocol.get("test_in_train", {}).items():  # neither mlm nor the first release has it
             yield f"{describe_overlap(_test_name(name, test), count, protocol['examples']['test'][test])}."
 
 
 def as_markdown(evaluation: Evaluation) -> str:
     table = grid(evaluation)
-    return "\n\n".join([markdown_table(table.header, table.rows), *map(markdown_text, notes(evaluation))]) + "\n"
+    parts = [markdown_table(table.header, table.rows), *map(markdown_text, notes(evaluation))]
+    for title, table in transfer_grids(evaluation).items():
+        parts += [title, markdown_table(table.header, table.rows, table.labels)]
+    return "\n\n".join(parts) + "\n"
 
 
 def as_latex(evaluation: Evaluation) -> str:
-    """Return the table as a `tabular` for the booktabs package."""
-    table = grid(evaluation)
+    """Return each table as a `tabular` for the booktabs package."""
+    comments = "".join(f"% {' '.join(note.split())}\n" for note in notes(evaluation))
+    transfers = (f"\n% {title}\n{_tabular(table)}" for title, table in transfer_grids(evaluation).items())
+    return "".join([comments, _tabular(grid(evaluation)), *transfers])
+
+
+def _tabular(table: Grid) -> str:
     header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}"
-    comments = [f"% {' '.join(note.split())}" for note in notes(evaluation)]
-    lines = [
-        begin,
-        r"\toprule",
-        header,
-        r"\midrule",
-        *rows[:-1],
-        r"\midrule",
-        rows[-1],
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
-    return "\n".join([*comments, *lines]) + "\n"
+    if table.rows[-1][0] == BASELINE:
+        rows.insert(-1, r"\midrule")
+    begin = rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.header) - table.labels)}}}"
+    return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]) + "\n"
 
 
 def as_csv(evaluation: Evaluation) -> str:

@@ -15,7 +15,7 @@ from streamdistill.evaluation.encoders import CheckedModel
 from streamdistill.evaluation.examples import Examples, Splits
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.tasks import TASKS
-from streamdistill.evaluation.tasks.base import Task
+from streamdistill.evaluation.tasks.base import FineTuningTask, ZeroShotTask
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import write_json
 
@@ -34,7 +34,7 @@ class TaskData:
         return _digest([self.splits.train, self.splits.validation, *self.splits.tests.values()])
 
     @property
-    def task(self) -> Task:
+    def task(self) -> FineTuningTask | ZeroShotTask:
         return TASKS[self.settings.task]
 
     def tests(self, seed: int) -> dict[str, Examples]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from streamdistill.data.batch import Packing
 from streamdistill.models.cast import autocast_together
 from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.dropout import attention, dropout
@@ -19,6 +20,7 @@ from streamdistill.models.parts import (
     LayerConfig,
     LayerParts,
     Parts,
+    first_position,
 )
 
 COMPILED_BLOCK_SIZE = 4  # layers; calling a compiled function costs the host about as much as one layer does
@@ -46,6 +48,12 @@ class HeadWeights(NamedTuple):
     norm: Affine
 
 
+class Encoded(NamedTuple):
+    features: Tensor  # [masked, width], the decoder's inputs; from a stock forward pass, the logits
+    states: Tensor  # [rows, length, width], at the matched depth
+    last_states: Any = None  # [pooled rows, length, width], if any rows are pooled
+
+
 class Encoder(nn.Module):
     """All of a masked LM but its projection to the vocabulary. It shares that model's parameters."""
 
@@ -66,11 +74,15 @@ class Encoder(nn.Module):
         self.train(not frozen)
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None, positions: Tensor, compiler: Compiler = EAGER
-    ) -> tuple[Tensor, Tensor]:
-        """Return the decoder's inputs at `positions` [masked, width], and all hidden states at the matched depth."""
-        states = hidden = self.embeddings(input_ids)  # [rows, length, width]
-        *inputs, last_inputs = self._attention_inputs(input_ids, attention_mask)
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        positions: Tensor,
+        compiler: Compiler = EAGER,
+        packing: Packing | None = None,
+    ) -> Encoded:
+        states = hidden = self.embeddings(input_ids, packing)  # [rows, length, width]
+        *inputs, last_inputs = self._attention_inputs(input_ids, attention_mask, packing)
         for count, (block, own_inputs) in enumerate(zip(self.blocks, inputs, strict=True), 1):
             if self._recompute and self.training:
                 # The form that is not reentrant checks the weights' shapes, which ZeRO 3 empties between uses.
@@ -78,15 +90,26 @@ class Encoder(nn.Module):
             else:
                 hidden = block(hidden, own_inputs, compiler)
             states = hidden if count == self._matched_blocks else states
-        return self.last_block(hidden, last_inputs, compiler, positions), states
+        pooled_rows = packing.pooled_rows if packing else 0
+        features, *last_states = self.last_block(hidden, last_inputs, compiler, positions, pooled_rows)
+        return Encoded(features, states, *last_states)
 
-    def _attention_inputs(self, input_ids: Tensor, attention_mask: Tensor | None) -> list[Sequence[AttentionInputs]]:
+    def _attention_inputs(
+        self, input_ids: Tensor, attention_mask: Tensor | None, packing: Packing | None
+    ) -> list[Sequence[AttentionInputs]]:
         """Return those of each block's layers."""
-        parts, size = self._parts, self._block_size
-        mask = None if attention_mask is None else attention_mask[:, None, None, :]
-        own = parts.attention_inputs
-        by_layer = own(input_ids, mask) if own else [AttentionInputs(mask)] * len(parts.layers)
-        return [by_layer[start : start + size] for start in range(0, len(by_layer), size)]
+        parts, size, index = self._parts, self._block_size, packing and packing.sequence_index
+
+        def by_layer(mask: Tensor | None) -> Sequence[AttentionInputs]:
+            own = parts.attention_inputs
+            return own(input_ids, mask) if own else [AttentionInputs(mask)] * len(parts.layers)
+
+        unpacked = len(input_ids) - (0 if index is None else len(index))
+        inputs = by_layer(None if attention_mask is None else attention_mask[:unpacked, None, None, :])
+        if index is not None:
+            packed = by_layer(index[:, None, :, None] == index[:, None, None, :])
+            inputs = [own._replace(packed_mask=other.mask) for own, other in zip(inputs, packed, strict=True)]
+        return [inputs[start : start + size] for start in range(0, len(inputs), size)]
 
 
 def matched_depth(layers: int) -> int:
@@ -109,12 +132,20 @@ def _last_layers(
     config: LayerConfig,
     positions: Tensor,
     head: HeadWeights,
-) -> Tensor:
+    pooled_rows: int,
+) -> tuple[Tensor, ...]:
+    """Return the decoder's inputs at `positions`, and the last hidden states of any pooled rows."""
+    (rows, length, _), kept = hidden.shape, positions
+    if pooled_rows:
+        kept = torch.cat([positions, torch.arange((rows - pooled_rows) * length, rows * length, device=hidden.device)])
     for index, weights in enumerate(_joined_and_cast(layers)):
-        # After the last attention no position sees another, so only the masked ones go on.
-        hidden = _layer(hidden, inputs[index], weights, config, positions if index == len(layers) - 1 else None)
-    hidden = functional.linear(_norm(hidden, head.final_norm, config), *head.dense)
-    return _norm(config.head_activation(hidden), head.norm, config)
+        # After the last attention no position sees another, so only the masked and the pooled ones go on.
+        hidden = _layer(hidden, inputs[index], weights, config, kept if index == len(layers) - 1 else None)
+    hidden, last_states = _norm(hidden, head.final_norm, config), []
+    if pooled_rows:
+        hidden, pooled = hidden.split([len(positions), pooled_rows * length])
+        last_states.append(pooled.unflatten(0, (pooled_rows, length)))
+    return _norm(config.head_activation(functional.linear(hidden, *head.dense)), head.norm, config), *last_states
 
 
 def _joined_and_cast(layers: Sequence[LayerWeights]) -> list[LayerWeights]:
@@ -156,11 +187,20 @@ def _layer(
 
 
 def _attend(hidden: Tensor, inputs: AttentionInputs, weights: Affine, config: LayerConfig) -> Tensor:
-    projected = functional.linear(hidden, *weights).unflatten(-1, (3, config.heads, -1))
-    query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))  # [rows, heads, length, head's width]
-    if inputs.rotation is not None:
-        query, key = _rotated(query, *inputs.rotation), _rotated(key, *inputs.rotation)
-    return attention(query, key, value, inputs.mask, config.dropout.attention).transpose(1, 2).flatten(2)
+    def attend(projected: Tensor, mask: Tensor | None) -> Tensor:
+        query, key, value = (
+            part.transpose(1, 2) for part in projected.unbind(2)
+        )  # [rows, heads, length, head's width]
+        if inputs.rotation is not None:
+            query, key = _rotated(query, *inputs.rotation), _rotated(key, *inputs.rotation)
+        return attention(query, key, value, mask, config.dropout.attention).transpose(1, 2)
+
+    projected, packed = functional.linear(hidden, *weights).unflatten(-1, (3, config.heads, -1)), inputs.packed_mask
+    if packed is None or len(packed) == len(hidden):
+        return attend(projected, inputs.mask if packed is None else packed).flatten(2)
+    # Apart, as rows with no mask have a faster kernel.
+    plain_rows, packed_rows = projected.split([len(hidden) - len(packed), len(packed)])
+    return torch.cat([attend(plain_rows, inputs.mask), attend(packed_rows, packed)]).flatten(2)
 
 
 def _rotated(vectors: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
@@ -194,12 +234,17 @@ class _Embeddings(_SharingModule):
         super().__init__([parts.words, parts.positions, parts.token_types, parts.embedding_norm])
         self._parts, self._norm, self._tied = parts, _affine(parts.embedding_norm), tied
 
-    def forward(self, input_ids: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, packing: Packing | None) -> Tensor:
         """Never compiled: Inductor would sum a token's gradients in an order that varies from run to run."""
         parts = self._parts
         embedded = embed(input_ids, parts.words.weight, self._tied)
         if parts.positions is not None:
             positions = _position_embeddings(parts.positions, input_ids)
+            if packing:
+                packed = functional.embedding(
+                    packing.position_ids + first_position(parts.positions), parts.positions.weight
+                )
+                positions = torch.cat([positions.expand_as(embedded)[: len(input_ids) - len(packed)], packed])
             embedded = embedded + (positions if parts.token_types is None else positions + parts.token_types.weight[0])
         hidden = _norm(embedded, self._norm, parts.config)
         return functional.dropout(hidden, parts.config.dropout.embeddings, self.training)
@@ -224,12 +269,17 @@ class _Block(_SharingModule):
         self._training_config, self._eval_config = config, config._replace(dropout=DropoutRates())
 
     def forward(
-        self, hidden: Tensor, inputs: Sequence[AttentionInputs], compiler: Compiler, positions: Tensor | None = None
-    ) -> Tensor:
+        self,
+        hidden: Tensor,
+        inputs: Sequence[AttentionInputs],
+        compiler: Compiler,
+        positions: Tensor | None = None,
+        pooled_rows: int = 0,
+    ) -> Any:
         config = self._training_config if self.training else self._eval_config
         if positions is None or not self._head:
             return compiler(_layers)(hidden, inputs, self._layers, config)
-        return compiler(_last_layers)(hidden, inputs, self._layers, config, positions, self._head)
+        return compiler(_last_layers)(hidden, inputs, self._layers, config, positions, self._head, pooled_rows)
 
 
 def _layer_weights(layer: LayerParts, frozen: bool) -> LayerWeights:

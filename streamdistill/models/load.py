@@ -9,10 +9,10 @@ from typing import Self
 import torch
 from huggingface_hub import ModelCard, hf_hub_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
-from transformers import AutoModelForMaskedLM, PreTrainedModel
+from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
 
 from streamdistill.config.fields import listed
-from streamdistill.config.settings import NO_TEACHER
+from streamdistill.config.languages import NO_TEACHER
 from streamdistill.models.families import parts_of
 from streamdistill.models.source import ModelSource, load_pretrained, suggesting_trust
 from streamdistill.models.stock import short_length, trial_run
@@ -101,19 +101,14 @@ def inspect(source: ModelSource, *, trust_class: bool = False) -> TeacherInfo:
     model = load_model(source, torch.float32)
     vocabulary = load_vocabulary(source, model.config.vocab_size, trust_class=trust_class)
     decoder = getattr(model.get_output_embeddings(), "weight", None)
-    folder = (
-        Path(hf_hub_download(source.name, "config.json", revision=source.revision)).parent
-        if source.revision
-        else Path(source.name)
-    )
     return TeacherInfo(
         source,
-        weights_fingerprint(folder),
+        fingerprint_of(source),
         vocabulary,
         model.config.model_type or type(model).__name__,
         model.num_parameters(),
         max_length(model),
-        _licence(source),
+        licence_of(source),
         is_tied=decoder is None or len(decoder) != vocabulary.size or decoder is model.get_input_embeddings().weight,
         has_hidden_states=parts_of(model) is not None or _try_forward(model, source, vocabulary).shape[-1] > 0,
     )
@@ -135,7 +130,7 @@ def _try_forward(model: PreTrainedModel, source: ModelSource, vocabulary: Teache
     return states
 
 
-def _licence(source: ModelSource) -> str | None:
+def licence_of(source: ModelSource) -> str | None:
     """Return the licence that the model card states, or None."""
     with suppress(Exception):  # a card that is missing, out of reach or malformed must not stop a run
         card = source.revision and hf_hub_download(source.name, "README.md", revision=source.revision)
@@ -144,10 +139,27 @@ def _licence(source: ModelSource) -> str | None:
     return None
 
 
+def fingerprint_of(source: ModelSource) -> str:
+    """Return the hash of a model's weights, which must have been downloaded."""
+    config = source.revision and hf_hub_download(source.name, "config.json", revision=source.revision)
+    return weights_fingerprint(Path(config).parent if config else Path(source.name))
+
+
 def weights_fingerprint(folder: Path) -> str:
     """Return a hash of the weight files that transformers would load, or an empty string if there are none."""
     files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     return "+".join(file_digest(file)[:32] for file in files)
+
+
+def load_encoder(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
+    """Load a model with no head. Refuse a checkpoint that lacks any of its weights, a pooler's aside."""
+    model, report = load_pretrained(AutoModel, source, "model", dtype=dtype, output_loading_info=True)
+    with suggesting_trust(source):
+        if missing := sorted(name for name in report["missing_keys"] if "pooler" not in name):
+            raise UserError(
+                f"{source.name} is not a whole encoder: its weights lack {missing[0]} and {len(missing) - 1} more"
+            )
+    return model
 
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:

@@ -51,6 +51,7 @@ class LayerConfig(NamedTuple):
 class AttentionInputs(NamedTuple):
     mask: Tensor | None  # [rows or 1, 1, length or 1, length], true where a query may look
     rotation: tuple[Tensor, Tensor] | None = None  # of rotary positions: cosines and sines, [length, head's width]
+    packed_mask: Tensor | None = None  # [packed rows, 1, length, length], of the last rows; `mask` is then the others'
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """What each command reads and writes, put to the guard."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, product
 from pathlib import Path
+from typing import Any
 
-from streamdistill.config.settings import NO_TEACHER, Settings
+from streamdistill.config.languages import NO_TEACHER
+from streamdistill.config.settings import Settings
 from streamdistill.data import store
 from streamdistill.evaluation.predictions import prediction_files
-from streamdistill.evaluation.protocol import Suite
+from streamdistill.evaluation.protocol import Suite, split_languages
 from streamdistill.outputs import kinds
 from streamdistill.outputs.guard import (
     RUN_ENTRIES,
@@ -21,6 +23,7 @@ from streamdistill.outputs.guard import (
 )
 from streamdistill.outputs.kinds import Output
 from streamdistill.outputs.listing import Listing
+from streamdistill.readers.pairs.sources import split_source
 from streamdistill.runs import best
 from streamdistill.runs.checkpoints import CHECKPOINTS
 from streamdistill.runs.folder import MODEL, RUN, is_finished, read_run
@@ -115,6 +118,12 @@ def check_evaluate(
 ) -> None:
     models = [("--model", Path(model).expanduser()) for model in suite.model.values()]
     sources = [(task.task, source) for task in suite.tasks for source in (task.data, *task.test_data.values())]
+    sources += [
+        (task, file)
+        for task, source in sources
+        if task == "retrieval"
+        for file in split_source(split_languages(source)[1])
+    ]
     inputs = Inputs(
         [*(Listing(source) for task, source in sources if task == "mlm"), *_corpora_of(path for _, path in models)],
         [Listing(source) for task, source in sources if task != "mlm"],
@@ -137,7 +146,14 @@ def _inputs(settings: Settings, config: Path | str | None = None) -> Inputs:
     paths += _given("--init", None if settings.init in ("teachers", "random") else settings.init)
     paths += _given("--student", settings.student if Path(settings.student).is_file() else None)
     paths += _given("--cache", settings.cache) + _given("--deepspeed", settings.deepspeed) + _given("--config", config)
-    return Inputs([*map(Listing, chain(*settings.corpus.values(), *settings.validation.values()))], [], paths)
+    paths += [("--sentence-teacher", Path(model).expanduser()) for model in settings.sentence_teacher.values()]
+    return Inputs([*_text_listings(vars(settings))], [], paths)
+
+
+def _text_listings(settings: Mapping[str, Any]) -> Iterator[Listing]:
+    """Yield the corpora, validation text and pairs that these settings name."""
+    pairs = chain(*map(split_source, chain(*settings.get("parallel", {}).values())))
+    return map(Listing, chain(*settings["corpus"].values(), *settings.get("validation", {}).values(), pairs))
 
 
 def _given(flag: str, path: Path | str | None) -> list[tuple[str, Path]]:
@@ -149,8 +165,7 @@ def _corpora_of(folders: Iterable[Path]) -> Iterator[Listing]:
     for folder in filter(is_run_folder, folders):
         settings = (read_run(folder) or {})["settings"]
         started_here = real_path(Path(settings["out"])) == real_path(folder)
-        listings = map(Listing, chain(*settings["corpus"].values(), *settings.get("validation", {}).values()))
-        yield from (listing for listing in listings if started_here or listing.root.is_absolute())
+        yield from (listing for listing in _text_listings(settings) if started_here or listing.root.is_absolute())
 
 
 def _check_folder(flag: str, folder: Path, names: Iterable[str], inputs: Inputs) -> None:

@@ -48,14 +48,14 @@ def is_csv(content: bytes) -> bool:
 def is_markdown(content: bytes) -> bool:
     """Tell whether this is the table with its notes, and not a document that has grown around them."""
     pattern = rb"\| model \|.*\n(\|.*\n)+\nPercent: mean.*\n(\n(.*: seeds |[\d,]+ of the ).*\n)*"
-    return bool(re.fullmatch(pattern, content))
+    return bool(re.fullmatch(pattern + rb"(\nTransfer: .*\n\n(\|.*\n)+)*", content))
 
 
 def is_latex(content: bytes) -> bool:
-    pattern = (
-        rb"% Percent: mean.*\n(%.*\n)*\\begin\{tabular\}.*\n((.* \\\\|\\(top|mid|bottom)rule)\n)+\\end\{tabular\}\n"
+    table = rb"\\begin\{tabular\}.*\n((.* \\\\|\\(top|mid|bottom)rule)\n)+\\end\{tabular\}\n"
+    return bool(
+        re.fullmatch(rb"% Percent: mean.*\n(%.*\n)*" + table + rb"(\n% Transfer: .*\n" + table + rb")*", content)
     )
-    return bool(re.fullmatch(pattern, content))
 
 
 def is_report(content: bytes) -> bool:

@@ -1,12 +1,14 @@
 """Noticing that a file is no longer the one that was fingerprinted."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from streamdistill.readers.common import Documents
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import file_digest
+
+T = TypeVar("T")
 
 _CLOCK_STEP = 2 * 10**9  # nanoseconds within which the coarsest file systems give two writes one time
 
@@ -34,7 +36,7 @@ class Snapshot:
             raise UserError(f"{self.path} changed while it was being read; run again once nothing writes to it")
 
 
-def read_unchanged(snapshots: list[Snapshot], read: Callable[[], Documents]) -> Documents:
+def read_unchanged(snapshots: list[Snapshot], read: Callable[[], Iterator[T]]) -> Iterator[T]:
     """Yield what `read` yields, and then raise a `UserError` if any of the files has changed."""
     failure = None
     try:

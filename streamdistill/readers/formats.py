@@ -4,10 +4,10 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import pyarrow as pa
 
@@ -22,6 +22,8 @@ from streamdistill.readers.tables import read_delimited
 from streamdistill.readers.unpacking import DECOMPRESSORS, Unpacking, decompressed
 from streamdistill.readers.wikiextractor import read_articles
 from streamdistill.utils.errors import UserError, first_line
+
+T = TypeVar("T")
 
 _FORMATS = {
     ".jsonl": "jsonl",
@@ -63,10 +65,10 @@ def content_format(path: Path, reading: Reading) -> str:
     """Return the format in which to read a file, which its first lines may tell better than its name."""
     named = file_format(path)
     if named == "jsonl":
-        return "json" if re.match(r"\s*(\[|\{[ \t]*\n)", _head(path, reading)) else named
+        return "json" if re.match(r"\s*(\[|\{[ \t]*\n)", head_of(path, reading)) else named
     if named in ("json", "parquet") or reading.documents != "auto":
         return named
-    found = layouts.recognise(head := _head(path, reading), reading.text_field)
+    found = layouts.recognise(head := head_of(path, reading), reading.text_field)
     if named == "table":  # under a header, JSON is a cell's content
         return found if found in ("json", "jsonl") and head.lstrip()[0] in "{[" else named
     if named == "dump" and found not in ("json", "jsonl", "wikiextractor", "tmx"):
@@ -79,7 +81,7 @@ def content_format(path: Path, reading: Reading) -> str:
     return found
 
 
-def _head(path: Path, reading: Reading) -> str:
+def head_of(path: Path, reading: Reading) -> str:
     with opened(path) as file:
         return decoded(path, file, reading.encoding).read(layouts.HEAD).removeprefix("\ufeff")
 
@@ -97,10 +99,10 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 def decoded(path: Path, file: IO[bytes], encoding: str) -> IO[str]:
-    return _text(decompressed(path, file), encoding)
+    return text_of(decompressed(path, file), encoding)
 
 
-def _text(stream: IO[bytes], encoding: str) -> IO[str]:
+def text_of(stream: IO[bytes], encoding: str) -> IO[str]:
     return io.TextIOWrapper(stream, encoding=encoding, errors="surrogateescape")
 
 
@@ -117,16 +119,22 @@ def read_file(path: Path, reading: Reading) -> Documents:
 
 
 def _read_as(kind: str, path: Path, file: IO[bytes], reading: Reading) -> Documents:
-    name, size = str(path), max(path.stat().st_size, 1)
-    if kind == "parquet":  # it is compressed inside, whatever its name
-        yield from read_parquet(name, file, reading)
-        return
-    unpacking, packed = Unpacking(path, file), path.suffix.lower() in DECOMPRESSORS
-    stream = io.BufferedReader(unpacking, 2**16) if packed else file
-    if kind == "dump":
-        documents = read_dump(name, stream, unpacking.end_document)
-    else:
-        text = _text(stream, reading.encoding)  # named, as it closes the file once it is dropped
-        documents = _TEXT_READERS[kind](name, text, reading)
-    for document in documents:
-        yield document, (unpacking.end_document() if packed else file.tell()) / size
+    def read(stream: IO[bytes], end_document: Callable[[], object]) -> Iterator[str]:
+        if kind == "dump":
+            return read_dump(str(path), stream, end_document)
+        return _TEXT_READERS[kind](str(path), text_of(stream, reading.encoding), reading)
+
+    # Parquet is compressed inside, whatever its name.
+    return read_parquet(str(path), file, reading) if kind == "parquet" else read_stream(path, file, read)
+
+
+def read_stream(
+    path: Path, file: IO[bytes], read: Callable[[IO[bytes], Callable[[], object]], Iterator[T]]
+) -> Iterator[tuple[T, float]]:
+    """Yield what `read` finds in a file's unpacked bytes, each with the share of the file that has been read.
+
+    `read` also gets a function to call at the end of any record that it does not yield.
+    """
+    size, unpacking, packed = max(path.stat().st_size, 1), Unpacking(path, file), path.suffix.lower() in DECOMPRESSORS
+    for item in read(io.BufferedReader(unpacking, 2**16) if packed else file, unpacking.end_document):
+        yield item, (unpacking.end_document() if packed else size if file.closed else file.tell()) / size

@@ -11,12 +11,13 @@ _IN_WORK_FOLDER = re.compile(
     rf"(tokens|survey|characters|entries|spellings)/{_HASH}(\.lock)?|evaluations/{_HASH}\.json"
 )
 _IN_RUN = r"(run|evaluation)\.json|metrics\.jsonl|report\.html|model|checkpoints|best-[\w-]+|tensorboard|wandb"
+_IN_MODEL = r"(tokenizer\w*|\w*config|modules|best|checkpoint)\.json|.*\.safetensors|README\.md|1_Pooling"
 # For each marker file: the keys that tell it from another program's, and the names that are written beside it.
 _MARKERS = {
     "run.json": ({"format_version", "settings"}, _IN_RUN),
     "manifest.json": ({"format_version", "teacher"}, r"manifest\.json|pass\d+-\d+\.parquet|validation|tokenizer"),
     "store.json": ({"format_version", "sources"}, ".*"),
-    "config.json": ({"source_models"}, r"(config|tokenizer\w*|best|checkpoint)\.json|.*\.safetensors|README\.md"),
+    "config.json": ({"source_models"}, _IN_MODEL),
     "bench.json": ({"measured", "projected"}, r"bench\.(json|png)"),
 }
 _LARGEST_MARKER = 2**24

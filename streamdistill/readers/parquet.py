@@ -17,17 +17,28 @@ _BATCH_BYTES = 2**24
 
 
 def read_parquet(name: str, file: IO[bytes], reading: Reading) -> Documents:
+    field = find_column(name, _open(file).schema_arrow.names, reading.text_field)
+    count, rows = parquet_rows(name, file, field)
+    for done, row in enumerate(rows, 1):
+        yield as_document(f"{name}, row {done}", field, row[field]), done / count
+
+
+def parquet_rows(name: str, file: IO[bytes], field: str | None = None) -> tuple[int, Iterator[dict[str, Any]]]:
+    """Return the number of rows, and the rows with all their fields or only with `field`."""
     table = _open(file)
-    field, metadata = find_column(name, table.schema_arrow.names, reading.text_field), table.metadata
-    done = 0
-    for number, group_bytes in enumerate(check_parquet_size(name, file, field)):
-        rows = metadata.row_group(number).num_rows
-        check_size(f"{name}, a row after the first {done}", group_bytes // max(rows, 1) // 4)  # 4 bytes a character
-        size = min(_batch_rows(rows, group_bytes), 1024)
-        for batch in table.iter_batches(batch_size=size, row_groups=[number], columns=[field]):
-            for value in batch.column(0).to_pylist():
-                done += 1
-                yield as_document(f"{name}, row {done}", field, value), done / metadata.num_rows
+
+    def rows() -> Iterator[dict[str, Any]]:
+        done = 0
+        for number, group_bytes in enumerate(check_parquet_size(name, file, field)):
+            count = table.metadata.row_group(number).num_rows
+            check_size(
+                f"{name}, a row after the first {done}", group_bytes // max(count, 1) // 4
+            )  # 4 bytes a character
+            size, done = min(_batch_rows(count, group_bytes), 1024), done + count
+            for batch in table.iter_batches(batch_size=size, row_groups=[number], columns=field and [field]):
+                yield from batch.to_pylist()
+
+    return table.metadata.num_rows, rows()
 
 
 def check_parquet_size(name: str, file: IO[bytes], field: str | None = None) -> list[int]:

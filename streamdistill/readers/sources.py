@@ -9,27 +9,30 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 from streamdistill.readers import leipzig
 from streamdistill.readers.arrow import arrow_files, read_dataset, read_saved
 from streamdistill.readers.changes import Snapshot, read_unchanged
-from streamdistill.readers.common import Documents, Reading
+from streamdistill.readers.common import Reading
 from streamdistill.readers.formats import content_format, file_format, read_file
 from streamdistill.readers.outputs import Outputs
 from streamdistill.utils.errors import UserError, first_line
+
+T = TypeVar("T")
+WithShares = Iterator[tuple[T, float]]  # each item with the share of its source that has been read
 
 HUB_PREFIX = "hf:"
 _NOT_CORPUS = re.compile(r"(readme|licen[cs]e)(\.(md|txt))?|_success|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Part:
-    """One file or data set of a corpus."""
+class Part(Generic[T]):
+    """One file or data set of a corpus, or of parallel text."""
 
     size: int  # bytes, to weigh its share of the progress bar
     fingerprint: str  # changes whenever its documents could
-    read: Callable[[], Documents]  # ends in a `UserError` if what it read is not what was fingerprinted
+    read: Callable[[], WithShares[T]]  # ends in a `UserError` if what it read is not what was fingerprinted
 
 
 def find_files(sources: Iterable[str], reading: Reading | None = None) -> list[Path]:
@@ -54,10 +57,11 @@ def _without_side_files(paths: list[Path], reading: Reading) -> list[Path]:
     return [path for path in paths if path not in side]
 
 
-def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part]:
-    hub = [_hub_part(source, reading) for source in dict.fromkeys(sources) if source.startswith(HUB_PREFIX)]
+def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part[str]]:
+    from_hub, saved = partial(read_dataset, reading=reading), partial(read_saved, reading=reading)
+    hub = [dataset_part(source, from_hub) for source in dict.fromkeys(sources) if source.startswith(HUB_PREFIX)]
     paths = find_files(sources, reading)
-    return [(_saved_part if path.is_dir() else _file_part)(path, reading) for path in paths] + hub
+    return [dataset_part(path, saved) if path.is_dir() else _file_part(path, reading) for path in paths] + hub
 
 
 def is_on_disk(source: str) -> bool:
@@ -160,35 +164,38 @@ def load_from_hub(source: str, split: str | None) -> Any:
         ) from None
 
 
-def _saved_part(folder: Path, reading: Reading) -> Part:
+def dataset_part(source: Path | str, read: Callable[[str, Any], WithShares[T]]) -> Part[T]:
+    """Return the train split of a saved data set's folder, or of `hf:NAME`. `read` takes its name and the split."""
+    return _saved_part(source, read) if isinstance(source, Path) else _hub_part(source, read)
+
+
+def _saved_part(folder: Path, read: Callable[[str, Any], WithShares[T]]) -> Part[T]:
     dataset = load_saved(folder)
     if isinstance(dataset, dict):
         if "train" not in dataset:
             raise UserError(f"{folder} has no train split (found: {', '.join(dataset)}); give one split's folder")
         dataset = dataset["train"]
-    files = [*map(_snapshot, arrow_files(dataset))]
-    read = partial(read_unchanged, files, partial(read_saved, str(folder), dataset, reading))
-    return Part(sum(file.size for file in files), str([file.digest for file in files]), read)
+    files = [*map(snapshot_of, arrow_files(dataset))]
+    checked = partial(read_unchanged, files, partial(read, str(folder), dataset))
+    return Part(sum(file.size for file in files), str([file.digest for file in files]), checked)
 
 
-def _file_part(path: Path, reading: Reading) -> Part:
-    file = _snapshot(path)
+def _file_part(path: Path, reading: Reading) -> Part[str]:
+    file = snapshot_of(path)
     read = partial(read_unchanged, [file], partial(read_file, path, reading))
     return Part(file.size, f"{file_format(path)} {file.digest}", read)
 
 
-def _snapshot(path: Path) -> Snapshot:
+def snapshot_of(path: Path) -> Snapshot:
     try:
         return Snapshot(path)
     except OSError as error:
         _refuse(error)
 
 
-def _hub_part(source: str, reading: Reading) -> Part:
+def _hub_part(source: str, read: Callable[[str, Any], WithShares[T]]) -> Part[T]:
     dataset = load_from_hub(source, "train")
     # `datasets` keeps each revision of a data set in a folder named by its hash.
     files = arrow_files(dataset)
     fingerprint = [source, len(dataset), *(f"{file.parent.name}/{file.name}" for file in files)]
-    return Part(
-        sum(file.stat().st_size for file in files), str(fingerprint), partial(read_dataset, source, dataset, reading)
-    )
+    return Part(sum(file.stat().st_size for file in files), str(fingerprint), partial(read, source, dataset))

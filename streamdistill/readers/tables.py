@@ -49,7 +49,7 @@ def _cells(
 
 
 def _read_by_number(name: str, top: list[str], source: Iterator[str], number: int) -> Iterator[str]:
-    delimiter, width = _find_delimiter(top)
+    delimiter, width = find_delimiter(top)
     above = next(
         (index for index, line in enumerate(top) if _is_row(_split(line, delimiter), width)),
         0,  # every row spans lines
@@ -58,7 +58,7 @@ def _read_by_number(name: str, top: list[str], source: Iterator[str], number: in
         first = _describe(_split(top[above], delimiter))
         raise UserError(f"{name} has no column {number} (found {width}: {first}); pass another --text-field")
     body: Iterable[str] = chain(top[above:], source)
-    if delimiter == "\t" and not _quotes_all(top[above:]):
+    if delimiter == "\t" and not quotes_all(top[above:]):
         body = keep_needless_quotes(body, width - 1)
     rows = csv_rows(name, body, delimiter, tabs=width - 1, start=above + 1)
     sample = list(islice(rows, _HEADER_LINES))
@@ -67,7 +67,7 @@ def _read_by_number(name: str, top: list[str], source: Iterator[str], number: in
     yield from _cells(name, chain(sample, rows), number - 1, width, header)
 
 
-def _find_delimiter(top: list[str]) -> tuple[str, int]:
+def find_delimiter(top: list[str]) -> tuple[str, int]:
     """Return the first delimiter, of those that are rarest in text, that splits most rows alike, and their width."""
     top = [line for line in top if line.strip() and not line.lower().startswith("sep=")] or top
     # A first row that opens with a name or an id shows the delimiter, whichever punctuation the text below has.
@@ -88,16 +88,16 @@ def _is_row(cells: list[str], width: int) -> bool:
     return spans_lines or (filled >= min(width, 2) and not cells[0].lower().startswith("sep="))
 
 
-def _quotes_all(top: list[str]) -> bool:
+def quotes_all(top: list[str]) -> bool:
     """Tell whether a TSV's writer quoted every cell that is no number."""
-    return all(cell.startswith('"') or _is_number(cell) for cell in top[0].strip().split("\t"))
+    return all(cell.startswith('"') or is_number(cell) for cell in top[0].strip().split("\t"))
 
 
 def _is_header(first: list[str], below: list[list[str]], column: int) -> bool:
     """Tell whether a row has no numbers where a column below has only those, or has only names above running text."""
-    if not below or any(map(_is_number, first)) or not _SHORT_LABEL.fullmatch("".join(first[column : column + 1])):
+    if not below or any(map(is_number, first)) or not _SHORT_LABEL.fullmatch("".join(first[column : column + 1])):
         return False
-    if any(all(map(_is_number, cells)) for cells in zip(*below, strict=True)):
+    if any(all(map(is_number, cells)) for cells in zip(*below, strict=True)):
         return True
     return all(map(_is_name, first)) and not any(_is_name(row[column]) for row in below)
 
@@ -105,13 +105,13 @@ def _is_header(first: list[str], below: list[list[str]], column: int) -> bool:
 def _heads_text(top: list[str], above: int, delimiter: str, number: str) -> bool:
     """Tell whether a number in a table's first lines names a column of text, and is not the id of a row."""
     header, *below = (_split(line, delimiter) for line in top[above:] if line.strip())
-    if delimiter != _find_delimiter(top)[0] or len(matches := matching_fields(header, number)) != 1:
+    if delimiter != find_delimiter(top)[0] or len(matches := matching_fields(header, number)) != 1:
         return False
     cells = [row[header.index(matches[0])] for row in below if len(row) == len(header)]
-    return not all(map(_is_number, cells))
+    return not all(map(is_number, cells))
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return cell.strip().lstrip("-").replace(".", "", 1).isdecimal()
 
 

@@ -45,7 +45,7 @@ def save(run: Path, state: TrainState, write_model: Callable[[Path], None], keep
         projections = {name: tensor for name, tensor in state.weights.items() if name.startswith(PROJECTIONS)}
         save_file({**state.optimizer_state, **projections}, draft / OPTIMIZER)
         record = {"step": state.step, "skipped_steps": state.skipped_steps, "loss_scaler": state.loss_scaler}
-        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        files = {name: file_digest(draft / name) for name in _file_names(draft)}
         write_json(draft / RECORD, {"format_version": FORMAT_VERSION, **record, "files": files})
     for older in [other for step, other in _newest_first(run) if step <= state.step][keep:]:
         if _is_untouched(older):
@@ -99,9 +99,15 @@ def _is_untouched(folder: Path) -> bool:
     """Tell whether a folder is a checkpoint that holds only the files that were saved in it."""
     try:
         saved = {RECORD, *_record(folder)["files"]}
-        return not folder.is_symlink() and {path.name for path in folder.iterdir()} <= saved
+        return not folder.is_symlink() and {*_file_names(folder)} <= saved
     except (KeyError, OSError, TypeError, UserError, ValueError):
         return False
+
+
+def _file_names(folder: Path) -> list[str]:
+    """Return all below a folder but the folders that hold something, by its path from there."""
+    paths = (path for path in folder.rglob("*") if path.is_symlink() or not (path.is_dir() and any(path.iterdir())))
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
 def _record(folder: Path) -> dict[str, Any]:

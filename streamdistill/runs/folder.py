@@ -89,7 +89,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def _whole_identity(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Add the parts that the first release did not record, with the values that its runs have."""
     unset: dict[str, Any] = {"--validation": None, "--loss-weight": {}, "--embedding-eps": None, "--init-decay": 0}
-    unset |= {"the student's tokenizer": None}
+    unset |= {"the student's tokenizer": None, "--parallel": None}
     return {"--format-version": 1, "--embedding-lr": stored.get("--lr"), **unset, **stored}
 
 

@@ -25,6 +25,9 @@ class MetricsLog:
         self.validations: dict[int, Any] = {
             record["step"]: record["validation"] for record in kept if "validation" in record
         }
+        self.retrievals: dict[int, Any] = {
+            record["step"]: record["retrieval"] for record in kept if "retrieval" in record
+        }
         with atomic_write(folder / METRICS) as draft:
             draft.write_text("".join(map(_line, kept)), encoding="utf-8")
         self._lines = (folder / METRICS).open("ab", buffering=0)
@@ -34,6 +37,8 @@ class MetricsLog:
     def write(self, record: Mapping[str, Any]) -> None:
         if "validation" in record:
             self.validations[record["step"]] = record["validation"]
+        if "retrieval" in record:
+            self.retrievals[record["step"]] = record["retrieval"]
         line = _line(record).encode()
         while line:  # a write that fills the disk comes up short, and only the next one fails
             line = line[self._lines.write(line) :]

@@ -12,16 +12,24 @@ from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.encoder import Encoder
 from streamdistill.models.families import parts_of
 from streamdistill.models.head import Head, NoHead
+from streamdistill.models.pooling import pool
 from streamdistill.models.stock import StockEncoder, short_length, trial_run
 from streamdistill.models.weights import Weights, named_tensors, stock_model
 
 PROJECTIONS = "projections"
+SENTENCE_MAP = f"{PROJECTIONS}.sentence"  # from the sentence teacher's space to the student's; it does not train
 
 
 class StudentOutput(NamedTuple):
     logprobs: Tensor  # [masked, n] of the ids that were asked for, or with none the logits [masked, vocabulary]
     projected: dict[str, Tensor]  # by matched language: the hidden states of its rows, in its teacher's width
     features: Tensor  # [masked, width], the decoder's inputs; from a stock forward pass, the logits
+    last_states: Tensor | None  # [pooled rows, length, width], if any rows are pooled
+
+    def embeddings(self, rows: Rows) -> Tensor:
+        """Return the embedding of each sequence in the pooled rows: [sequences, width]."""
+        assert rows.packing and self.last_states is not None
+        return pool(self.last_states, rows.packing)
 
 
 class Student(torch.nn.Module):
@@ -56,6 +64,7 @@ class Student(torch.nn.Module):
         self._stock_parameters = {name: tensor for name, tensor in tensors.items() if id(tensor) in trained}
         # What a saved model holds beside the parameters that train.
         self.constants: Weights = {name: weights[name].clone() for name in tensors.keys() - self._stock_parameters}
+        self.constants |= {name: tensor.clone() for name, tensor in weights.items() if name.startswith(SENTENCE_MAP)}
         widths = (len(weights[f"{PROJECTIONS}.{index}.bias"]) for index in range(len(matched)))
         self.projections = torch.nn.ModuleList(torch.nn.Linear(config.hidden_size, width) for width in widths)
         self.projections.load_state_dict(
@@ -70,7 +79,9 @@ class Student(torch.nn.Module):
         compiler: Compiler = EAGER,
     ) -> StudentOutput:
         """Every part runs, even on no positions or rows, as ZeRO needs the same calls on every rank."""
-        features, states = self.encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
+        features, states, last = self.encoder(
+            rows.input_ids, rows.attention_mask, rows.positions, compiler, rows.packing
+        )
         return StudentOutput(
             self.head(features, student_ids, compiler),
             {
@@ -78,6 +89,7 @@ class Student(torch.nn.Module):
                 for language, project in zip(self._matched, self.projections, strict=True)
             },
             features,
+            last,
         )
 
     def named_weights(self) -> Iterator[tuple[str, Tensor]]:

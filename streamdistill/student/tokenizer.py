@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from transformers import PreTrainedConfig
 
-from streamdistill.config.settings import NO_TEACHER, Settings
+from streamdistill.config.languages import NO_TEACHER
+from streamdistill.config.settings import Settings
 from streamdistill.models.configs import empty_model
 from streamdistill.models.load import TeacherInfo
 from streamdistill.models.parts import first_position

@@ -56,12 +56,12 @@ class LiveTeacher:
     @torch.no_grad()
     def logits(self, rows: Rows) -> Tensor:
         """Return the logits at the masked positions: [masked, teacher's vocabulary]."""
-        output, _ = self._encoder(rows.input_ids, rows.attention_mask, rows.positions)
+        output = self._encoder(rows.input_ids, rows.attention_mask, rows.positions).features
         return functional.linear(output, *self._decoder)[:, : self.model.config.vocab_size] if self._decoder else output
 
     @torch.no_grad()
     def predict(self, rows: Rows, k: int, compiler: Compiler = EAGER) -> Prediction:
-        output, states = self._encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
+        output, states, _ = self._encoder(rows.input_ids, rows.attention_mask, rows.positions, compiler)
         if not self._decoder:
             return Prediction(top_k(output, k), states, None)
         weight, bias = self._decoder

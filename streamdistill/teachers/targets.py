@@ -44,8 +44,10 @@ class Teachers:
         self._invalid = union.special.unk  # in the place of a token that no text can hold, or that the student lacks
         # [language, is_word_start, teacher id]
         width = max(map(len, union.lookups.values())) + VOCAB_STEP  # NaN logits can put a padded column in the top k
-        lookups = np.full((len(union.teachers), 2, width), self._invalid)
-        for lookup, (language, vocabulary) in zip(lookups, sorted(union.teachers.items()), strict=True):
+        lookups = np.full(
+            (len(union.teachers) + 1, 2, width), self._invalid
+        )  # the last is for TLM, which has no teacher
+        for lookup, (language, vocabulary) in zip(lookups[:-1], sorted(union.teachers.items()), strict=True):
             student_ids = [union.lookups[language], union.word_start_lookups[language]]
             lookup[:, : vocabulary.size] = np.where(union.valid(language), student_ids, self._invalid)
             if language in aliases:

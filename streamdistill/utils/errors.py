@@ -1,5 +1,8 @@
 """Errors that are reported as one message, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """Input that the user can fix. The message names the thing, the cause and the way out."""
@@ -24,3 +27,12 @@ class RanksRefused(UserError):
 def first_line(error: BaseException) -> str:
     """Return the first line of an exception's message, or its type's name if it has none."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def about(thing: str) -> Iterator[None]:
+    """Name the thing that any `UserError` within is about."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{thing}: {error}") from None

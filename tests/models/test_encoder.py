@@ -37,7 +37,7 @@ def test_logits_hidden_states_and_gradients_equal_the_stock_ones(architecture, t
 
     with patch("torch.nn.functional.dropout", shrink), patch.object(encoder, "dropout", shrink), patch(OURS, shrink):
         ours = encoder.Encoder(parts_of(model), block_size=block_size).train(training)
-        features, states = ours(ids, mask, positions)
+        features, states, _ = ours(ids, mask, positions)
         output = model(input_ids=ids, attention_mask=mask, output_hidden_states=True)
     ours, stock = model.get_output_embeddings()(features), output.logits.flatten(0, 1)[positions]
 

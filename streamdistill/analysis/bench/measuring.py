@@ -22,6 +22,7 @@ from streamdistill.data.corpus import Corpus
 from streamdistill.distributed import hardware
 from streamdistill.distributed.ranks import join
 from streamdistill.engine.languages import LanguageSpec
+from streamdistill.engine.prepare import Prepared
 from streamdistill.engine.spec import RunSpec, build_spec
 from streamdistill.engine.trainer import Trainer
 from streamdistill.teachers.cache import shards
@@ -51,7 +52,7 @@ class Workload:
             hardware.keep_freed_memory()
             hardware.share_cores(self.devices)
         memory = hardware.memory_per_rank(device, self.devices)
-        return build_spec(self.settings, self.file, self.languages, 1, device, memory), device
+        return build_spec(self.settings, self.file, Prepared(self.languages), 1, device, memory), device
 
 
 def measure_caching(workload: Workload, folder: Path) -> tuple[dict[str, MeasuredLanguage], dict[str, LanguageSpec]]:

@@ -14,7 +14,7 @@ from streamdistill.distributed import hardware, launch
 from streamdistill.distributed.processes import in_new_process
 from streamdistill.distributed.ranks import launched
 from streamdistill.engine.languages import LanguageSpec
-from streamdistill.engine.prepare import prepare
+from streamdistill.engine.prepare import Prepared, prepare
 from streamdistill.engine.spec import build_spec, resolve_settings
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.progress import Progress
@@ -29,8 +29,8 @@ def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Pr
     specs, languages = {}, {}
     for mode, given in (("cached", for_cache), ("live", settings)):
         resolved, file = resolve_settings(given, devices)
-        languages[mode] = prepare(resolved, progress)
-        specs[mode] = build_spec(resolved, file, languages[mode], devices, device, memory)
+        languages[mode] = prepare(resolved, progress).languages
+        specs[mode] = build_spec(resolved, file, Prepared(languages[mode]), devices, device, memory)
     settings, rows = specs["live"].settings, min(spec.parallel.micro_batch_size for spec in specs.values())
     sequences = {name: given_sequences.get(name, len(corpus)) for name, corpus in specs["cached"].corpora.items()}
 
@@ -58,6 +58,8 @@ def _check(settings: Settings, sequences: Mapping[str, int], prices: Prices) -> 
         raise UserError("bench measures one device; start it without a launcher, and give the run's --devices")
     if settings.cache is not None or settings.distilled != list(settings.teachers):
         raise UserError("bench compares live teachers with a cache of its own; drop --cache and --kd-weight 0")
+    if settings.parallel:
+        raise UserError("bench compares live teachers with a cache, and pairs cost the same in both; drop --parallel")
     for language, count in sequences.items():
         if language not in settings.teachers or count < 1:
             raise UserError(f"--sequences {language}={count}: expected a language of --teachers and a count above 0")

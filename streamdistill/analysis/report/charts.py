@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import matplotlib.style
@@ -15,6 +16,11 @@ from matplotlib.ticker import EngFormatter, Formatter, MaxNLocator, PercentForma
 from streamdistill.analysis.report.runs import Record, Run, Series
 
 _MOST_POINTS = 250
+_PAIR_LOSSES = {
+    "contrastive_loss": "Contrastive loss",
+    "sentence_loss": "Distance from the sentence teacher",
+    "tlm_loss": "Translation LM loss",
+}
 _GREY = "#5b6470"
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9, "axes.edgecolor": "#c5cad1"}
 
@@ -36,6 +42,17 @@ def language_charts(runs: Sequence[Run], language: str) -> Iterator[Chart]:
             for prefix, label in (("teacher", "teacher"), ("frequency", "token frequencies"))
         }
         yield _chart(f"Validation {name}", runs, partial(Run.validation, language=language, name=name), numbers, levels)
+
+
+def pair_charts(runs: Sequence[Run]) -> Iterator[Chart]:
+    """Yield the charts of held-out retrieval and of the pairs' losses that any run has."""
+    records = (record.get("retrieval", {}) for run in runs for record in run.validations)
+    for direction in dict.fromkeys(name for record in records for name in record):
+        series = partial(Run.validation, language=direction, name="p_at_1", kind="retrieval")
+        yield _chart(f"Held-out retrieval {direction}, P@1", runs, series, PercentFormatter(1))
+    for name, title in _PAIR_LOSSES.items():
+        if (chart := _chart(title, runs, partial(Run.training, value=methodcaller("get", name)))).svg:
+            yield chart
 
 
 def step_charts(runs: Sequence[Run]) -> Iterator[Chart]:

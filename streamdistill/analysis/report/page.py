@@ -34,6 +34,7 @@ def write_report(folders: Sequence[Path], evaluation_files: Sequence[Path], out:
     page = environment.get_template("page.html").render(
         runs=runs,
         languages={language: list(charts.language_charts(runs, language)) for language in languages},
+        pair_charts=list(charts.pair_charts(runs)),
         step_charts=list(charts.step_charts(runs)),
         mixtures=_alike(runs, "rows", "share"),
         vocabularies=_alike(runs, "teacher", "overlap"),

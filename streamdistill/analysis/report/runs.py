@@ -47,8 +47,8 @@ class Run:
     def training(self, value: Callable[[Record], float | None]) -> Series:
         return [(record["step"], found) for record in self.steps if (found := value(record)) is not None]
 
-    def validation(self, language: str, name: str) -> Series:
-        scores = [(record["step"], record["validation"].get(language, {})) for record in self.validations]
+    def validation(self, language: str, name: str, kind: str = "validation") -> Series:
+        scores = [(record["step"], record.get(kind, {}).get(language, {})) for record in self.validations]
         return [(step, metrics[name]) for step, metrics in scores if metrics.get(name) is not None]
 
 

@@ -4,13 +4,14 @@ Importing this loads PyTorch, so the names and defaults that `--help` shows are 
 """
 
 from streamdistill.evaluation.protocol import TaskName
-from streamdistill.evaluation.tasks.base import Task
+from streamdistill.evaluation.tasks.base import FineTuningTask, ZeroShotTask
 from streamdistill.evaluation.tasks.classification import ClassificationTask, MultilabelTask
 from streamdistill.evaluation.tasks.cloze import ClozeTask
 from streamdistill.evaluation.tasks.qa import QaTask
+from streamdistill.evaluation.tasks.retrieval import RetrievalTask
 from streamdistill.evaluation.tasks.tagging import TaggingTask
 
-TASKS: dict[TaskName, Task] = {
+TASKS: dict[TaskName, FineTuningTask | ZeroShotTask] = {
     "pos": TaggingTask(spans=False),
     "ner": TaggingTask(spans=True),
     "classify": ClassificationTask(pair=False),
@@ -18,4 +19,5 @@ TASKS: dict[TaskName, Task] = {
     "pair": ClassificationTask(pair=True),
     "qa": QaTask(),
     "mlm": ClozeTask(),
+    "retrieval": RetrievalTask(),
 }

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.encoders import CheckedModel, Encoder
 from streamdistill.evaluation.examples import Examples, label_names
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.table import Table
 from streamdistill.evaluation.windows import Window
+from streamdistill.utils.progress import Progress
 
 Scores = dict[str, float]  # by metric, in percent but for a loss; the first is the headline and chooses the epoch
 
@@ -31,6 +32,7 @@ class Task(ABC):
     """A task's metrics and baseline."""
 
     split_words = False  # whether its text comes as lists of words, as in CoNLL files
+    fills_masks = False  # whether it needs the model's masked-LM head
 
     @abstractmethod
     def score(self, examples: Examples, predictions: list[Any]) -> Scores:
@@ -47,6 +49,18 @@ class Task(ABC):
     def prediction_fields(self, prediction: Any) -> dict[str, Any]:
         """Return the fields that `--predictions` writes beside an example."""
         return {"predicted": prediction}
+
+
+class ZeroShotTask(Task):
+    """A task that scores a model as it is."""
+
+    @abstractmethod
+    def load(self, source: str, settings: TaskSettings, progress: Progress) -> Examples:
+        """Read a test set."""
+
+    @abstractmethod
+    def predict(self, model: CheckedModel, settings: TaskSettings, tests: list[Examples]) -> list[list[Any]]:
+        """Return a prediction for each example of each test set."""
 
 
 class FineTuningTask(Task):

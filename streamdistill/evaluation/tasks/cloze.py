@@ -7,13 +7,17 @@ from statistics import fmean
 from typing import Any
 
 from streamdistill.data.batch import Rows
-from streamdistill.evaluation.encoders import Encoder
+from streamdistill.distributed import hardware
+from streamdistill.evaluation.encoders import CheckedModel, Encoder, load_encoder
 from streamdistill.evaluation.examples import Cloze
-from streamdistill.evaluation.readers.passages import hide_words
-from streamdistill.evaluation.tasks.base import Scores, Task, commonest
+from streamdistill.evaluation.protocol import TaskSettings
+from streamdistill.evaluation.readers.passages import hide_words, sample_passages
+from streamdistill.evaluation.tasks.base import Scores, ZeroShotTask, commonest
 from streamdistill.evaluation.windows import Window, model_inputs, padded, passes
+from streamdistill.models.load import load_model
 from streamdistill.models.scores import token_scores
 from streamdistill.teachers.live import LiveTeacher
+from streamdistill.utils.progress import Progress
 
 
 def fill_in(encoder: Encoder, model: LiveTeacher, examples: list[Cloze]) -> list[list[dict[str, Any]]]:
@@ -72,8 +76,18 @@ def _judge(encoder: Encoder, word: str, pieces: list[tuple[int, int, float]]) ->
     }
 
 
-class ClozeTask(Task):
+class ClozeTask(ZeroShotTask):
     """Scores a model's own masked-LM head on a corpus, with no fine-tuning."""
+
+    fills_masks = True
+
+    def load(self, source: str, settings: TaskSettings, progress: Progress) -> list[str]:
+        return sample_passages(source, settings)
+
+    def predict(self, model: CheckedModel, settings: TaskSettings, tests: list[list[Cloze]]) -> list[list[Any]]:
+        masked_lm = load_model(model.source, hardware.DTYPES[settings.precision]).to(hardware.local_device())
+        encoder, teacher = load_encoder(model, settings.max_length), LiveTeacher(masked_lm)
+        return [fill_in(encoder, teacher, examples) for examples in tests]
 
     def test_examples(self, loaded: list[str], seed: int) -> list[Cloze]:
         """Choose the words that this seed masks in each passage."""

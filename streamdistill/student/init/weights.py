@@ -13,6 +13,7 @@ from streamdistill.models.families import parts_of
 from streamdistill.models.load import TeacherInfo, load_model
 from streamdistill.models.parts import Parts, first_position
 from streamdistill.models.weights import Weights, named_tensors, position_table, token_axes, unfilled_model, weights_of
+from streamdistill.student.init.anchoring import Anchors, anchor
 from streamdistill.student.init.embeddings import EmbeddingTable, kept_embeddings, merge_embeddings
 from streamdistill.student.init.narrowing import narrowed
 from streamdistill.vocabulary.kept import KeptVocabulary
@@ -34,8 +35,12 @@ def inherited_weights(
     union: UnionVocabulary,
     samples: Mapping[str, Rows],
     shares: Mapping[str, float],
+    anchors: Anchors | None = None,
 ) -> Weights:
-    """Take the backbone's first layers, and map the other teachers' embeddings into its space."""
+    """Take the backbone's first layers, and map the other teachers' embeddings into its space.
+
+    With `anchors`, those of a new language then move to their translations.
+    """
     model, sizes = load_model(backbone.source, torch.float32), configs.sizes_of(config)
     wide_sizes = configs.sizes_of(model.config)._replace(num_hidden_layers=sizes.num_hidden_layers)
     wide = unfilled_model(config if sizes == wide_sizes else configs.changed(config, **wide_sizes._asdict()))
@@ -43,6 +48,8 @@ def inherited_weights(
     _copy_layers(model, wide, axes)
     _copy_positions(model, wide)
     _copy_tokens(model, wide, axes, backbone, embedding_sources, union)
+    if anchors:
+        anchor(wide.get_input_embeddings().weight, union.origins(backbone.vocabulary) < 0, anchors, samples)
     if sizes == wide_sizes:
         return weights_of(wide)
 
@@ -51,7 +58,7 @@ def inherited_weights(
         ids = torch.from_numpy(rows.input_ids)
         count = min(max(_MEASURED_TOKENS // len(samples) // rows.length, 1), len(ids))
         measured.append(ids[torch.arange(count) * len(ids) // count])
-        true_ids = ids.flatten().put(torch.from_numpy(rows.positions), torch.from_numpy(rows.labels))
+        true_ids = torch.from_numpy(rows.true_ids()).flatten()
         counts = true_ids.bincount(minlength=len(union)).index_fill(0, torch.tensor(union.special), 0)
         frequencies += shares[language] * (counts + _UNSEEN) / (counts + _UNSEEN).sum()
     return weights_of(narrowed(wide, config, torch.cat(measured), frequencies))

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from streamdistill.config.fields import flag
-from streamdistill.config.settings import Settings, unknown_language
+from streamdistill.config.languages import unknown_language
+from streamdistill.config.settings import Settings
 from streamdistill.models import load as loading
 from streamdistill.models.tokenizer import load_vocabulary
 from streamdistill.teachers.cache.manifest import TOKENIZER, Manifest, StoredFile, cached_languages

@@ -1,0 +1,52 @@
+"""The student's sentence embeddings outside the loss: for validation, and to fit the sentence teacher's map."""
+
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn import functional
+
+from streamdistill.data import transfer
+from streamdistill.data.batch import Rows
+from streamdistill.data.pairs.sequences import Packer, Sequences
+from streamdistill.distributed.ranks import Ranks
+from streamdistill.pair_losses import SentenceMap
+from streamdistill.student.model import StudentOutput
+
+
+@torch.no_grad()
+def embed(
+    student: Callable[[Rows], StudentOutput], sequences: Sequences, packer: Packer, chunk_rows: int, ranks: Ranks
+) -> Tensor:
+    """Embed a share of the sequences on each rank, and return all: [sequences, width].
+
+    All ranks run the student equally often, as ZeRO 3 needs. One with no rows left gets padding.
+    """
+    sequences = sequences.truncated(packer.length)
+    places, parts = packer.place(sequences.lengths), []
+    count = int(places.row.max()) + 1
+    size = min(chunk_rows, -(-count // ranks.world_size))
+    for first in range(0, count, size * ranks.world_size):
+        start = first + ranks.rank * size
+        rows, numbers = packer.rows(sequences, places, start, start + size)
+        rows = transfer.load(rows, ranks.device)
+        parts.append((numbers, student(rows).embeddings(rows)))
+    embeddings = torch.zeros(len(sequences), parts[0][1].shape[1], device=ranks.device)
+    for numbers, part in parts:
+        embeddings[numbers] = part
+    dist.all_reduce(embeddings)
+    return embeddings
+
+
+def fit_sentence_map(teacher: Tensor, student: Tensor) -> SentenceMap:
+    """Rotate the teacher's embeddings to lie as near as they can to the student's (orthogonal Procrustes).
+
+    A rotation keeps all the teacher's cosines, so the student learns them with no projection of its own.
+    """
+    teacher, student = (functional.normalize(side).double().cpu() for side in (teacher, student))
+    fit = student.T @ teacher
+    # Where the sentences are too few to settle the rotation, this does, and not the rounding errors.
+    fit += 1e-7 * fit.norm() * torch.randn(fit.shape, dtype=fit.dtype, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(fit, full_matrices=False)
+    return SentenceMap((left @ right).float(), torch.zeros(len(left)))

@@ -1,0 +1,75 @@
+"""`retrieval`: each side of a pair searches all the other sides for its translation, by the cosine of embeddings."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from streamdistill.data import rng
+from streamdistill.data.pairs.misalignment import describe_misalignment
+from streamdistill.data.pairs.sequences import Sequences
+from streamdistill.distributed import hardware
+from streamdistill.evaluation.encoders import CheckedModel
+from streamdistill.evaluation.examples import Translation, fixed_sample
+from streamdistill.evaluation.protocol import TaskSettings, split_languages
+from streamdistill.evaluation.tasks.base import Scores, ZeroShotTask
+from streamdistill.models.pooling import retrieval_scores, retrieve
+from streamdistill.models.sentence import SentenceEncoder, SentenceModel
+from streamdistill.readers.common import Reading
+from streamdistill.readers.pairs.sources import find_pair_parts
+from streamdistill.utils.errors import RunError, UserError
+from streamdistill.utils.progress import Progress
+from streamdistill.vocabulary.rules import composed
+
+_DIRECTIONS = ("", "reverse_")  # the first side searches the second, and the second the first
+
+
+class RetrievalTask(ZeroShotTask):
+    def load(self, source: str, settings: TaskSettings, progress: Progress) -> list[Translation]:
+        languages, source = split_languages(source)
+        parts = find_pair_parts(source, languages, Reading(settings.text_column or "text", settings.encoding))
+        pairs = [[" ".join(composed(text).split()) for text in pair] for part in parts for pair, _ in part.read()]
+        if len(whole := [*filter(all, pairs)]) < 2:
+            raise UserError(f"{source} has {len(whole)} pair(s) with text on both sides, and a search needs 2 or more")
+        empty = len(pairs) - len(whole)
+        progress.note(f"{source}: {len(whole):,} pairs" + f"; left out {empty:,} with an empty side" * bool(empty))
+        lengths, copies = np.array([[*map(len, pair)] for pair in whole]), sum(a == b for a, b in whole)
+        if problem := describe_misalignment(lengths, copies):
+            progress.note(f"{source}: {problem}")
+        return fixed_sample([Translation(*pair) for pair in whole], settings.max_eval)
+
+    def predict(self, model: CheckedModel, settings: TaskSettings, tests: list[list[Translation]]) -> list[list[Any]]:
+        info = SentenceModel.inspect(model.source, settings.max_length)
+        encoder = SentenceEncoder(info, hardware.DTYPES[settings.precision], hardware.local_device())
+        return [_search(info, encoder, examples) for examples in tests]
+
+    def score(self, examples: list[Translation], predictions: list[dict[str, Any]]) -> Scores:
+        """Compute the precision at 1 and the mean reciprocal rank, in both directions."""
+        return {
+            direction + name: 100 * score
+            for direction in _DIRECTIONS
+            for name, score in retrieval_scores(torch.tensor([it[f"{direction}rank"] for it in predictions])).items()
+        }
+
+    def baseline(self, train: list[Translation], test: list[Translation]) -> tuple[str, Scores]:
+        chance = retrieval_scores(torch.arange(1, len(test) + 1))
+        scores = {direction + name: 100 * score for direction in _DIRECTIONS for name, score in chance.items()}
+        return "a random order of the candidates", scores
+
+    def prediction_fields(self, prediction: dict[str, Any]) -> dict[str, Any]:
+        return prediction
+
+
+def _search(info: SentenceModel, encoder: SentenceEncoder, examples: list[Translation]) -> list[dict[str, Any]]:
+    """Return for each pair and direction the rank of the translation, and the text that ranks first."""
+    sides = [example.text for example in examples], [example.gold for example in examples]
+    embeddings = [encoder.embed(Sequences.of(info.encode(texts))) for texts in sides]
+    if not torch.cat(embeddings).isfinite().all():
+        raise RunError("the model's embeddings are not finite; use --precision fp32")
+    text_ids = torch.tensor([[rng.key(text) >> 1 for text in texts] for texts in sides], device=embeddings[0].device).T
+    predictions: list[dict[str, Any]] = [{} for _ in examples]
+    for query, direction in enumerate(_DIRECTIONS):
+        ranks, found = retrieve(embeddings[query], embeddings[1 - query], text_ids)
+        for prediction, rank, best in zip(predictions, ranks.tolist(), found.tolist(), strict=True):
+            prediction |= {f"{direction}predicted": sides[1 - query][best], f"{direction}rank": rank}
+    return predictions

@@ -1,0 +1,1 @@
+"""Reading parallel text as pairs of translations."""
