@@ -8,7 +8,6 @@ and each micro-batch computes the whole loss with its own in their places. The g
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,16 +18,6 @@ from streamdistill.models.pooling import are_translations
 
 TEMPERATURE = 0.05
 MOST_NEGATIVES = 4096  # a step with more pairs deals them into groups, as the loss's memory grows with the square
-
-
-class SentenceMap(NamedTuple):
-    """A fixed map from the sentence teacher's space to the student's."""
-
-    weight: Tensor  # [student's width, teacher's width]
-    bias: Tensor
-
-    def __call__(self, embeddings: Tensor) -> Tensor:
-        return functional.linear(functional.normalize(embeddings), self.weight, self.bias)
 
 
 class StepEmbeddings:
@@ -63,7 +52,7 @@ def compute(embeddings: Tensor | None, pairs: PooledPairs, table: StepEmbeddings
     """Return the contrastive and the sentence loss, each summed over a micro-batch's own sides, if it has any."""
     embeddings = table.no_embeddings if embeddings is None else embeddings
     sides, targets = table.around(pairs, embeddings)
-    contrastive = _contrastive(sides, pairs.text_ids).flatten()
+    contrastive = contrastive_losses(sides, pairs.text_ids).flatten()
     # The value is that of these sides' own terms, but they are negatives in all the others too.
     own = contrastive.detach()[pairs.sides].sum() + (contrastive.sum() - contrastive.detach().sum())
     own_pairs = pairs.sides // 2
@@ -71,7 +60,7 @@ def compute(embeddings: Tensor | None, pairs: PooledPairs, table: StepEmbeddings
     return torch.stack([own, (distances * pairs.is_taught[own_pairs]).sum()])
 
 
-def _contrastive(sides: Tensor, text_ids: Tensor) -> Tensor:
+def contrastive_losses(sides: Tensor, text_ids: Tensor) -> Tensor:
     """Return each side's loss: [pairs, 2]. A pair that shares a text with its own gives it no negative."""
     sides, losses = functional.normalize(sides, dim=2), sides.new_zeros(len(sides), 2)
     groups = max(-(-len(sides) // MOST_NEGATIVES), 1)

@@ -204,10 +204,10 @@ class Settings(Checked):
         None, "X", "The share of a batch's rows that hold pairs.", "0.25; less for few pairs in a long run", gt=0, lt=1
     )
     tlm_share: float = option(0.0, "X", "The share of those that train with translation LM.", ge=0, le=1)
-    contrastive_weight: float = option(1.0, "X", "Weight of the contrastive loss on the other rows' pairs.", ge=0)
-    sentence_weight: float = option(1.0, "X", "Weight of the distance from the sentence teacher's embeddings.", ge=0)
+    contrastive_weight: float = option(0.25, "X", "Weight of the contrastive loss on the other rows' pairs.", ge=0)
+    sentence_weight: float = option(2.0, "X", "Weight of the distance from the sentence teacher's embeddings.", ge=0)
     anchor_weight: float = option(
-        0.5, "X", "How far a new token's first embedding moves to those of its translations.", ge=0, le=1
+        1.0, "X", "How far a new language's first embeddings move to those of their translations.", ge=0, le=1
     )
 
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)

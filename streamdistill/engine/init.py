@@ -130,8 +130,7 @@ def _sentence_map(spec: RunSpec, weights: Weights, teacher: SentenceEncoder, ran
     student, packer = Student(spec.student, weights).eval().to(ranks.device), spec.pairs.batcher.packer
     with torch.autocast(ranks.device.type, DTYPES[precision], enabled=precision != "fp32"):
         embeddings = embed(student, Sequences.concatenate(sides), packer, spec.parallel.micro_batch_size, ranks)
-    fitted = fit_sentence_map(teacher.embed(Sequences.concatenate(of_teacher)), embeddings)
-    return {f"{SENTENCE_MAP}.{name}": tensor for name, tensor in fitted._asdict().items()}
+    return {SENTENCE_MAP: fit_sentence_map(teacher.embed(Sequences.concatenate(of_teacher)), embeddings)}
 
 
 @torch.no_grad()

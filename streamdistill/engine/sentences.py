@@ -11,7 +11,6 @@ from streamdistill.data import transfer
 from streamdistill.data.batch import Rows
 from streamdistill.data.pairs.sequences import Packer, Sequences
 from streamdistill.distributed.ranks import Ranks
-from streamdistill.pair_losses import SentenceMap
 from streamdistill.student.model import StudentOutput
 
 
@@ -39,14 +38,15 @@ def embed(
     return embeddings
 
 
-def fit_sentence_map(teacher: Tensor, student: Tensor) -> SentenceMap:
-    """Rotate the teacher's embeddings to lie as near as they can to the student's (orthogonal Procrustes).
+def fit_sentence_map(teacher: Tensor, student: Tensor) -> Tensor:
+    """Return the rotation [student's width, teacher's] that brings the teacher's embeddings nearest to the student's.
 
-    A rotation keeps all the teacher's cosines, so the student learns them with no projection of its own.
+    This is orthogonal Procrustes. It keeps the teacher's cosines, so the student learns them with no projection.
+    A narrower student gets the directions that fit it best.
     """
     teacher, student = (functional.normalize(side).double().cpu() for side in (teacher, student))
     fit = student.T @ teacher
     # Where the sentences are too few to settle the rotation, this does, and not the rounding errors.
     fit += 1e-7 * fit.norm() * torch.randn(fit.shape, dtype=fit.dtype, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(fit, full_matrices=False)
-    return SentenceMap((left @ right).float(), torch.zeros(len(left)))
+    return (left @ right).float().contiguous()

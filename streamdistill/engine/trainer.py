@@ -23,7 +23,7 @@ from streamdistill.engine.spec import RunSpec
 from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.encoder import COMPILED_BLOCK_SIZE
 from streamdistill.models.sentence import SentenceEncoder
-from streamdistill.pair_losses import SentenceMap, StepEmbeddings
+from streamdistill.pair_losses import StepEmbeddings
 from streamdistill.runs.checkpoints import TrainState
 from streamdistill.student.model import SENTENCE_MAP, Student, StudentOutput
 from streamdistill.teachers.live import LiveTeacher
@@ -63,9 +63,7 @@ class Trainer:
         self._hidden_stats = {language: sample.stats for language, sample in samples.items()}
         state = state or TrainState(init_weights(spec, samples, self._sentence_teacher, ranks))
         if teacher:
-            self._sentence_map = SentenceMap(
-                *(state.weights[f"{SENTENCE_MAP}.{name}"].to(device) for name in SentenceMap._fields)
-            )
+            self._sentence_map = state.weights[SENTENCE_MAP].to(device)
         recompute = spec.settings.activations == "recompute"
         saves_memory = recompute or spec.parallel.zero_stage == 3  # these hold a whole block at a time
         block_size = COMPILED_BLOCK_SIZE if spec.parallel.compile and not saves_memory else 1
@@ -127,7 +125,7 @@ class Trainer:
             return None
         embeddings = StepEmbeddings(first.pairs, self.spec.student.hidden_size, self._sum_over_ranks)
         if self._sentence_teacher and (sentences := batch.teacher_sentences):
-            embeddings.add_targets(sentences.pairs, self._sentence_map(self._sentence_teacher(sentences.rows)))
+            embeddings.add_targets(sentences.pairs, self._sentence_teacher(sentences.rows) @ self._sentence_map.T)
         if later and self.spec.settings.contrastive_weight and len(first.pairs.text_ids):
             with self.backend.evaluating():
                 for micro in later:

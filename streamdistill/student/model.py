@@ -64,7 +64,7 @@ class Student(torch.nn.Module):
         self._stock_parameters = {name: tensor for name, tensor in tensors.items() if id(tensor) in trained}
         # What a saved model holds beside the parameters that train.
         self.constants: Weights = {name: weights[name].clone() for name in tensors.keys() - self._stock_parameters}
-        self.constants |= {name: tensor.clone() for name, tensor in weights.items() if name.startswith(SENTENCE_MAP)}
+        self.constants |= {name: tensor.clone() for name, tensor in weights.items() if name == SENTENCE_MAP}
         widths = (len(weights[f"{PROJECTIONS}.{index}.bias"]) for index in range(len(matched)))
         self.projections = torch.nn.ModuleList(torch.nn.Linear(config.hidden_size, width) for width in widths)
         self.projections.load_state_dict(

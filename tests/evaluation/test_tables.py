@@ -1,14 +1,17 @@
 import csv
 import io
+import json
 from dataclasses import replace
 
+import streamdistill
 from streamdistill.evaluation import tables
 from streamdistill.evaluation.encoders import CheckedModel
 from streamdistill.evaluation.examples import Labelled, Splits
 from streamdistill.evaluation.protocol import TaskSettings
-from streamdistill.evaluation.results import Baseline, Evaluation, side_by_side
+from streamdistill.evaluation.results import Baseline, Evaluation, Result, side_by_side
 from streamdistill.evaluation.runner import _results
 from streamdistill.evaluation.trials import Outcome, TaskData, Trial
+from streamdistill.outputs import kinds
 
 ODD = "=a_b|<i>&"
 
@@ -59,3 +62,29 @@ def test_evaluations_share_a_table_only_if_their_scores_compare():
     assert [row[0] for row in tables.grid(joined).rows] == ["teacher", ODD, "other", tables.BASELINE]
     namesake = replace(first, results=[replace(result, mean=1) for result in first.results])
     assert len(side_by_side([first, namesake, replace(second, protocol={"set": {"seeds": [7]}})])) == 3
+
+
+def test_results_on_other_test_sets_also_make_a_transfer_table(tmp_path):
+    def result(data, test, mean, metric="accuracy"):
+        return Result("m", "classify", metric, mean, None, [mean], data, test, [1], None)
+
+    results = [result("en", "en", 90), result("en", "en", 1, "macro_f1"), result("en", "mt", 60)]
+    results += [result("mt", "mt", 80), result("sentiment", "sentiment", 70)]
+    sets = ("en", "mt", "sentiment")
+    baselines = [Baseline("accuracy", 50, "always 'a'", name, name) for name in sets]
+    scores = Evaluation(
+        results, baselines, None, {name: {"task": "classify", "seeds": [1]} for name in sets}, {"m": {}}, {}
+    )
+    assert (markdown := tables.as_markdown(scores)).splitlines()[-6:] == [
+        "Transfer: classify, accuracy",
+        "",
+        "| model | trained on | tested on en | tested on mt |",
+        "|---|---|--:|--:|",
+        "| m | en | 90.00 | 60.00 |",
+        "| m | mt |  | 80.00 |",
+    ]
+    assert r"m & en & 90.00 & 60.00 \\" in (latex := tables.as_latex(scores))
+    assert kinds.is_markdown(markdown.encode()) and kinds.is_latex(latex.encode())
+    (tmp_path / "a.json").write_text(json.dumps(scores.as_json()))
+    page = streamdistill.report(evaluations=[tmp_path / "a.json"], out=tmp_path / "a.html").read_text()
+    assert "<tr><th>m</th><th>en</th><td>90.00</td><td>60.00</td></tr>" in page

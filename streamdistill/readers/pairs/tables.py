@@ -41,7 +41,7 @@ def _rows(name: str, top: list[str], lines: Iterable[str], is_table: bool) -> tu
     if delimiter == "\t" and width > 1:
         lines = lines if quotes_all(filled) else keep_needless_quotes(lines, width - 1)
         rows = csv_rows(name, lines, "\t", tabs=width - 1)
-        return width, ((line, _split_quotation(cells)) for line, cells in rows)
+        return width, ((line, _split_quotation(cells, width)) for line, cells in rows)
     for separator in (" ||| ", "\t"):  # fast_align's; and tabs, in a file with many empty sides
         if 2 * sum(separator in line for line in filled) >= len(filled):
             return 2, ((line, text.split(separator)) for line, text in enumerate(lines, 1))
@@ -52,9 +52,11 @@ def _rows(name: str, top: list[str], lines: Iterable[str], is_table: bool) -> tu
     raise UserError(f"{name} has one column; put a tab between the two sides, or give line-aligned files as FILE,FILE")
 
 
-def _split_quotation(cells: list[str]) -> list[str]:
-    """Split the one cell that CSV's rules make of a row whose first side opens a quote and whose second closes one."""
-    return f'"{cells[0]}"'.split("\t") if len(cells) == 1 and "\t" in cells[0] else cells
+def _split_quotation(cells: list[str], width: int) -> list[str]:
+    """Split the cell that CSV's rules make of a row in which one side opens a quote and the other closes one."""
+    if len(cells) >= width:
+        return cells
+    return [part for cell in cells for part in (f'"{cell}"'.split("\t") if "\t" in cell else [cell])]
 
 
 def _is_hint(line: int, cells: list[str]) -> bool:
