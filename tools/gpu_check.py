@@ -26,7 +26,7 @@ from streamdistill.cli.terminal import TerminalProgress, terminal_progress
 from streamdistill.distributed import hardware
 
 VOCAB_SIZES = {"mt": 52_000, "it": 31_102}  # of the default run's teachers
-CHECKS = ("compiled", "zero_stages", "waits", "half_precision", "cache_parity")
+CHECKS = ("compiled", "zero_stages", "waits", "pairs", "half_precision", "cache_parity")
 
 
 class Scale(NamedTuple):

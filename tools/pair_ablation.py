@@ -60,19 +60,19 @@ def main(data: Path, language: str, out: Annotated[Path, typer.Option()], steps:
     """Run the ablation, and print its table."""
     out.mkdir(parents=True, exist_ok=True)
     corpus = {name: data / "corpora" / f"{name}.jsonl.gz" for name in (language, "en")}
-    shared = STARTS[language] | SIZE | {"corpus": corpus, "steps": steps, "seed": seed, "save_every": 0}
+    shared: dict[str, Any] = STARTS[language] | SIZE | {"corpus": corpus, "steps": steps, "seed": seed, "save_every": 0}
     runs = {name: out / f"{language}-{name.replace(' ', '-')}-{seed}" for name in variants(data, language)}
     topic: dict[str, Any] = {"epochs": 3, "lr": 3e-4, "batch_size": 16, "dropout": 0.1, "seeds": (1, 2)}
+    tests = {f"topic-{language}": f"{data}/tasks/topic-{language}"}
     tasks = (
         TaskSettings(task="retrieval", data=",".join(retrieval_file(data, name, out) for name in (language, "en"))),
-        TaskSettings(
-            task="classify", data=f"{data}/tasks/topic-en", test_data=f"{data}/tasks/topic-{language}", **topic
-        ),
+        TaskSettings(task="classify", data=f"{data}/tasks/topic-en", test_data=tests, **topic),
     )
     with terminal_progress() as progress:
         for name, values in variants(data, language).items():
             streamdistill.train(**shared | values, out=runs[name], progress=progress)
-        results = streamdistill.evaluate(Suite(model=runs, tasks=tasks), progress=progress).results
+        suite = Suite(model={name: str(run) for name, run in runs.items()}, tasks=tasks)
+        results = streamdistill.evaluate(suite, progress=progress).results
         scores = {(result.model, result.metric): result.mean for result in results if result.test != "topic-en"}
         rows = [
             [name, *(f"{scores[name, metric]:.1f}" for metric in ("p_at_1", "reverse_p_at_1", "accuracy"))]

@@ -6,7 +6,7 @@ import statistics
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +77,20 @@ class PathChecks:
             for stage in (2, 3)
             for records in [self._train(f"zero{stage}", precision="auto", compile="on", deepspeed=self._config(stage))]
         ]
+
+    def pairs(self) -> list[Figure]:
+        """Pair the starts of the two corpora's lines, with one word-level teacher as the sentence teacher too."""
+        (first, one), (second, other) = self.values["corpus"].items()
+        lines = zip(*(Path(corpus).read_text(encoding="utf-8").splitlines() for corpus in (one, other)), strict=False)
+        pairs = (
+            "\t".join(" ".join(side.split()[: 1 + number % 12]) for side in pair) for number, pair in enumerate(lines)
+        )
+        (file := self.folder / "pairs.tsv").write_text("\n".join(pairs), encoding="utf-8")
+        values = {"parallel": f"{first},{second}={file}", "sentence_teacher": {second: self.values["teachers"][second]}}
+        paired = replace(self, values=self.values | values | {"parallel_share": 0.75, "tlm_share": 0.25})
+        compiled, eager = paired._train("on", precision="auto", compile="on"), paired._train("off", precision="auto")
+        difference = Figure("compiled against eager, relative difference", _relative_difference(compiled, eager), 0.02)
+        return [figure._replace(name=f"with pairs, {figure.name}") for figure in (difference, *paired.waits())]
 
     def waits(self) -> list[Figure]:
         """Count how often the host waits for the device in steps of two micro-batches, and then to read the metrics."""

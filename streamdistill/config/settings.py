@@ -255,10 +255,14 @@ class Settings(Checked):
         for language in (language for language, model in self.teachers.items() if model == NO_TEACHER):
             raise UserError(f"'{language}' has no teacher, so it has no predictions to cache; name it only in `train`")
         fixed = {"tokenization": "teacher", "vocabulary": "union", "extend_vocab": {}, "validation": {}}
-        given = {name: value for name, value in self.given().items() if name not in PAIR_OPTIONS}
-        encoding = {name: value for name, value in self.encoding.items() if name not in self.parallel}
-        given |= {"encoding": encoding} if "encoding" in given else {}
-        return type(self)(**given | fixed | {"parallel": {}, "sentence_teacher": {}})
+        return type(self)(**self.without_pairs().given() | fixed)
+
+    def without_pairs(self) -> Self:
+        of_pairs = {"parallel", "sentence_teacher", *PAIR_OPTIONS}
+        given = {name: value for name, value in self.given().items() if name not in of_pairs}
+        if "encoding" in given:
+            given["encoding"] = {name: value for name, value in self.encoding.items() if name not in self.parallel}
+        return type(self)(**given)
 
     def for_validation(self) -> Self:
         """Return settings under which the `--validation` sources are read as corpora."""

@@ -59,7 +59,7 @@ class Collator:
             attention_mask(np.concatenate([rows.lengths for rows in parts]), length),
             _joined([rows.positions + row * length for rows, row in zip(parts, first_rows, strict=True)], masked, 0),
             _joined([rows.labels for rows in parts], masked, 0),
-            packing=pairs and _joined_packing(pairs),
+            packing=_joined_packing(pairs) if pairs else None,
         )
 
         offsets = dict(
@@ -86,7 +86,7 @@ class Collator:
             student_rows,
             token_alignment,
             is_static=shapes is not None,
-            pairs=pairs and pairs.pooled,
+            pairs=pairs.pooled if pairs else None,
         )
 
 

@@ -93,7 +93,7 @@ class BatchBuilder:
 
         def unseen(rows: RowRanges, counts: dict[str, int]) -> set[object]:
             teachers = {(name, shapes.teacher_shape(name, counts[name])[0]) for name in counts.keys() & shapes.teacher}
-            return {*teachers, rows.sizes} - seen  # the student's shape does not depend on the languages
+            return set[object]([*teachers, rows.sizes]) - seen  # the student's shape does not depend on the languages
 
         candidates = (
             (step, rows, counts)
@@ -104,14 +104,16 @@ class BatchBuilder:
         shape_count = len({rows.sizes for rows in self._rows}) + sum(map(len, shapes.teacher.values()))
         for step, rows, counts in islice(candidates, _TRIES * shape_count):
             batches, pairs = self._spec.sampler.batches(step, *rows.text), self._pairs(step)
-            if (micro := self._collate(batches, pairs and pairs.rows(rows.tlm, rows.sentences))).is_static:
+            if (micro := self._collate(batches, pairs.rows(rows.tlm, rows.sentences) if pairs else None)).is_static:
                 seen |= unseen(rows, counts)
                 yield transfer.load(micro, self._device)
 
     def _global_batch(self, step: int, batches: dict[str, Batch]) -> GlobalBatch:
         spec, first, pairs = self._spec, self._rows[0].text[0], self._pairs(step)
         micro_batches = [
-            self._collate(cut_batches(batches, start - first, stop - first), pairs and pairs.rows(tlm, sentences))
+            self._collate(
+                cut_batches(batches, start - first, stop - first), pairs.rows(tlm, sentences) if pairs else None
+            )
             for (start, stop), tlm, sentences in self._rows
         ]
         kd_weights = [schedule.kd_weight(spec, language, step) for language in spec.languages]
@@ -130,7 +132,7 @@ class BatchBuilder:
         return transfer.as_tensors(batch, self._device)
 
     def _pairs(self, step: int) -> StepPairs | None:
-        return self._spec.pairs and StepPairs(self._spec.pairs.batcher, step)
+        return StepPairs(self._spec.pairs.batcher, step) if self._spec.pairs else None
 
     def _row_counts(self, step: int) -> list[dict[str, int]]:
         counts = self._spec.sampler.row_counts(step)

@@ -57,8 +57,8 @@ class Trainer:
         self.teachers = Teachers(live, spec.union, spec.settings, device, aliases, {*spec.matched} - {*spec.projected})
         loss_weights = [[spec.method.languages[language].loss_weight] for language in spec.languages]
         self._loss_weights = torch.tensor(loss_weights + [[1.0]] * bool(spec.pairs), device=device)
-        teacher, dtype = spec.pairs and spec.pairs.teacher, DTYPES[spec.parallel.precision]
-        self._sentence_teacher = teacher and SentenceEncoder(teacher.model, dtype, device)
+        teacher, dtype = spec.pairs.teacher if spec.pairs else None, DTYPES[spec.parallel.precision]
+        self._sentence_teacher = SentenceEncoder(teacher.model, dtype, device) if teacher else None
         samples = hidden_samples(spec, live, aliases, device)
         self._hidden_stats = {language: sample.stats for language, sample in samples.items()}
         state = state or TrainState(init_weights(spec, samples, self._sentence_teacher, ranks))

@@ -98,7 +98,7 @@ class Encoder(nn.Module):
         self, input_ids: Tensor, attention_mask: Tensor | None, packing: Packing | None
     ) -> list[Sequence[AttentionInputs]]:
         """Return those of each block's layers."""
-        parts, size, index = self._parts, self._block_size, packing and packing.sequence_index
+        parts, size, index = self._parts, self._block_size, packing.sequence_index if packing else None
 
         def by_layer(mask: Tensor | None) -> Sequence[AttentionInputs]:
             own = parts.attention_inputs

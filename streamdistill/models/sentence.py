@@ -61,7 +61,7 @@ class SentenceModel:
             if mode not in ("mean", "cls"):
                 raise UserError(f"{source.name} pools by {mode}; use a model that pools by the mean or by [CLS]")
             config, prompts = _json(source, SENTENCE_CONFIG), _json(source, "config_sentence_transformers.json")
-            stated = config.get("max_seq_length") or (modules and load_tokenizer(source).model_max_length)
+            stated = config.get("max_seq_length") or (load_tokenizer(source).model_max_length if modules else None)
             _head(source, modules[2:])
         return cls(
             source,

@@ -20,7 +20,7 @@ from tests.support.running import CONFIGS, spec_of, steps_of, weights_of
 STAGES = ["zero0", "zero1", "zero2", "zero3"]
 LAYOUTS = [("bert", 1, "zero0", micro) for micro in (8, 1)]
 LAYOUTS += [("bert", 2, stage, micro) for stage in STAGES for micro in (4, 1)]
-LAYOUTS += [(start, 1, "zero0", 4) for start in (*TUNED[1:], "deberta-v2")] + [("albert", 2, "zero3", 2)]
+LAYOUTS += [(start, 1, "zero0", 4) for start in (*TUNED[1:], "deberta-v2")] + [("albert", 2, "zero3", 1)]
 RATE, WEIGHTS = 0.05, {"contrastive_weight": 0.7, "sentence_weight": 1.3}
 
 

@@ -13,7 +13,7 @@ def test_the_check_passes_on_cpu_with_no_network():
         env={"HF_HUB_OFFLINE": "1", "COLUMNS": "200"},
     )
     figures = [float(figure) for figure in re.findall(r"^passed: .*: (\S+) \(at most", output, re.MULTILINE)]
-    assert len(figures) == 9
+    assert len(figures) == 11
     assert not re.search(r"16 against fp32.*: 0 ", output)  # half precision is not quietly fp32
     assert re.search(r"before [1-9]\d* for their metrics", output)  # and waits are seen where there are some
     assert all(

@@ -39,7 +39,7 @@ class Pairs:
         return len(self.text_ids)
 
     def take(self, numbers: NDArray[np.int64]) -> Self:
-        sides = self.sides.take((2 * numbers[:, None] + [0, 1]).ravel())
+        sides = self.sides.take((2 * numbers[:, None] + np.arange(2)).ravel())
         return type(self)(sides, self.teacher.take(numbers), self.text_ids[numbers])
 
     def side(self, index: int) -> Sequences:

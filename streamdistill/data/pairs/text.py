@@ -62,7 +62,7 @@ class ParallelText:
                 for batch in batches:
                     whole = [*filter(all, batch)]
                     characters.update(*(first + second for first, second in whole))
-                    lengths.append(np.array([[*map(len, pair)] for pair in whole], dtype=np.int32).reshape(-1, 2))
+                    lengths.append(np.array([[*map(len, pair)] for pair in whole], dtype=np.int64).reshape(-1, 2))
                     empty, copies = empty + len(batch) - len(whole), copies + sum(a == b for a, b in whole)
             if not len(all_lengths := np.concatenate(lengths)):
                 raise UserError(f"{self.source} holds no pair with text on both sides")

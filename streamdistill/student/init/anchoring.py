@@ -75,5 +75,5 @@ def link_counts(pairs: Pairs, vocab_size: int) -> tuple[NDArray[np.int64], NDArr
         for given, explained in ((0, 1), (1, 0)):
             scores = prior * (counts / np.bincount(tokens[given], counts)[tokens[given]])[kind] + 1e-12
             posteriors *= scores / np.bincount(places[explained], scores)[places[explained]]
-        counts = np.bincount(kind, np.sqrt(posteriors))
+        counts = np.bincount(kind, np.sqrt(posteriors)).astype(np.float64)
     return *tokens, counts
