@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from streamdistill.data.pairs.batch import PooledPairs
-from streamdistill.models.pooling import are_translations
 
 TEMPERATURE = 0.05
 MOST_NEGATIVES = 4096  # a step with more pairs deals them into groups, as the loss's memory grows with the square
@@ -66,7 +65,8 @@ def contrastive_losses(sides: Tensor, text_ids: Tensor) -> Tensor:
     groups = max(-(-len(sides) // MOST_NEGATIVES), 1)
     for group in (slice(first, None, groups) for first in range(groups)):
         logits = sides[group, 0] @ sides[group, 1].T / TEMPERATURE
-        logits = logits.masked_fill(are_translations(text_ids[group]).fill_diagonal_(False), -torch.inf)
+        shares_a_text = (text_ids[group, None] == text_ids[group]).any(dim=2)
+        logits = logits.masked_fill(shares_a_text.fill_diagonal_(False), -torch.inf)
         losses[group] = -torch.stack(
             [logits.log_softmax(dim=1).diagonal(), logits.log_softmax(dim=0).diagonal()], dim=1
         )

@@ -406,7 +406,9 @@ class Settings(Checked):
             raise ValueError("--keep-best goes by the validation loss, which --eval-every 0 turns off")
         named = {name: [*self._table(name)] for name in BY_LANGUAGE} | {"keep_best": [*filter(None, [self.keep_best])]}
         named["parallel"] = [language for pair in self.parallel for language in pair.split(",")]
-        named["encoding"] = [key for key in self.encoding if key not in self.parallel]
+        for key in (key for key in self.encoding if "," in key and key not in self.parallel):
+            raise ValueError(f"--encoding names '{key}', and no --parallel has those languages in that order")
+        named["encoding"] = [key for key in self.encoding if "," not in key]
         for name, languages in named.items():
             known = [*self.teachers, EVERY_LANGUAGE] if name in ALSO_FOR_ALL else self.teachers
             for language in (language for language in languages if language not in known):

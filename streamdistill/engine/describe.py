@@ -218,7 +218,7 @@ def summary(spec: RunSpec, device: torch.device) -> str:
     of_pairs = ""
     if pairs := spec.pairs:
         of_pairs = f"pairs: {pairs.rows} of {spec.settings.batch_size} rows, {pairs.tlm_rows} of them for TLM; "
-        of_pairs += f"each is read up to {max(pairs.passes(spec.settings.steps)):,.1f} times\n"
+        of_pairs += f"the most read come up {max(pairs.passes(spec.settings.steps)):,.1f} times\n"
     return (
         f"student: {student}; rows: {', '.join(shares)}\n{of_pairs}"
         f"loss: {', '.join(weights)}; learning rate {spec.method.lr:g}\n"

@@ -70,6 +70,11 @@ def start(
     for language in spec.corpora:
         if validation and language not in validation.batches:
             progress.note(f"{language}: too little text to hold any out, repeats aside, so it has no validation")
+    paired = spec.pairs.corpora if spec.pairs and validation else []
+    for languages in sorted(
+        {it.source.languages for it in paired} - {it.source.languages for it in paired if it.held_out}
+    ):
+        progress.note(f"{' and '.join(languages)}: too few pairs to hold any out, so retrieval has no validation")
     return Trainer(spec, teachers, ranks, progress, state), validation
 
 

@@ -1,7 +1,9 @@
 """Reading and tokenizing a run's parallel text, and checking its sentence teacher, before the run."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from streamdistill.models import load as loading
 from streamdistill.models.sentence import SentenceModel
 from streamdistill.teachers.cache.reading import CachedCorpus
 from streamdistill.utils.errors import about
+from streamdistill.utils.files import file_digest
 from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary.union import UnionVocabulary
 
@@ -24,7 +27,7 @@ _LONGEST_FOR_TEACHER = 512  # tokens
 @dataclass(frozen=True)
 class SentenceTeacher:
     model: SentenceModel
-    fingerprint: str  # of its weights
+    fingerprint: str  # of its weights, and of how it reads and pools
     licence: str | None
 
 
@@ -89,7 +92,10 @@ def _inspect_teacher(settings: Settings) -> SentenceTeacher | None:
         return None
     source = loading.locate(next(iter(settings.sentence_teacher.values())), settings.trust_remote_code)
     model = SentenceModel.inspect(source, _LONGEST_FOR_TEACHER)
-    return SentenceTeacher(model, loading.fingerprint_of(source), loading.licence_of(source))
+    dense = (source.file(f"{folder}/model.safetensors") for kind, folder in model.modules if kind == "Dense")
+    weights = [loading.fingerprint_of(source), *(file_digest(Path(file)) for file in dense if file)]
+    reading = [model.max_length, model.first_token, model.modules, model.prompt, model.lowers_case]
+    return SentenceTeacher(model, json.dumps([weights, reading]), loading.licence_of(source))
 
 
 def _describe(source: PairSource) -> str:

@@ -19,7 +19,7 @@ from streamdistill.vocabulary.union import UnionVocabulary
 
 _SHARE, _MOST_PASSES, _FEWEST_TOKENS = 0.25, 20, 1024  # by default; fewer tokens a step would leave few negatives
 _FEWEST_SENTENCE_ROWS = 2  # a long pair takes one for each side
-_SAMPLE_TOKENS, _SAMPLE_PAIRS = 2**16, 500
+_SAMPLE_TOKENS, _SAMPLE_PAIRS, _SURVEYED_STEPS = 2**16, 500, 50
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,10 @@ class PairSpec:
         return self.tlm_rows + self.sentence_rows
 
     def passes(self, steps: int) -> list[float]:
-        """Return how often a run draws each source's pairs."""
-        rates = np.add(self.batcher.tlm.pairs_per_step, self.batcher.sentences.pairs_per_step)
+        """Estimate how often a run reads each source's pairs, from its first steps."""
+        first_steps, samplers = range(1, min(steps, _SURVEYED_STEPS) + 1), (self.batcher.tlm, self.batcher.sentences)
+        sources = np.concatenate([sampler.draw(step).sources for sampler in samplers for step in first_steps])
+        rates = np.bincount(sources, minlength=len(self.corpora)) / len(first_steps)
         return (steps * rates / [*map(len, self.corpora)]).tolist()
 
 
@@ -73,6 +75,11 @@ def build_pair_spec(
         settings.seed,
         settings.mask_rate,
     )
+    if sentence_rows and settings.contrastive_weight and round(sum(batcher.sentences.pairs_per_step)) < 2:
+        raise UserError(
+            f"{sentence_rows} rows of {settings.seq_len} tokens hold one pair, which leaves the contrastive loss no "
+            "negatives; raise --parallel-share, --batch-size or --seq-len"
+        )
     # A row of pairs counts as much as one of text.
     weights = sentence_rows * settings.contrastive_weight, tlm_rows, sentence_rows * settings.sentence_weight
     text_rows = settings.batch_size - tlm_rows - sentence_rows
@@ -82,7 +89,8 @@ def build_pair_spec(
 def _default_share(settings: Settings, corpora: list[PairCorpus]) -> float:
     tokens = sum(int(corpus.lengths[:, :TEACHER].sum()) for corpus in corpora)
     rows = math.ceil(max(_MOST_PASSES * tokens / settings.steps, _FEWEST_TOKENS) / settings.seq_len)
-    return max(min(_SHARE * settings.batch_size, rows), _FEWEST_SENTENCE_ROWS) / settings.batch_size
+    fewest = max(min(2 * _FEWEST_SENTENCE_ROWS, settings.batch_size // 2), _FEWEST_SENTENCE_ROWS)
+    return max(min(_SHARE * settings.batch_size, rows), fewest) / settings.batch_size
 
 
 def _row_counts(settings: Settings, share: float) -> tuple[int, int]:
@@ -94,10 +102,10 @@ def _row_counts(settings: Settings, share: float) -> tuple[int, int]:
         raise UserError("with --contrastive-weight 0 and no sentence teacher, only TLM is left; pass --tlm-share 1")
     if rows >= batch:
         raise UserError(f"pairs would take all {batch} rows of a batch; lower --parallel-share, or raise --batch-size")
-    if rows - tlm < _FEWEST_SENTENCE_ROWS * has_sentences:
+    if rows < (needed := tlm + _FEWEST_SENTENCE_ROWS * has_sentences):
         raise UserError(
-            f"--parallel-share {share:g} of --batch-size {batch} is {rows} row(s), and pairs need "
-            f"{tlm + _FEWEST_SENTENCE_ROWS * has_sentences}; raise either"
+            f"the pairs' share of a batch is {rows} row(s), and they need {needed}; "
+            "raise --parallel-share or --batch-size"
         )
     return tlm, rows - tlm
 

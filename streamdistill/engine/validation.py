@@ -80,7 +80,7 @@ class Validation:
         embeddings = embed(backend.forward, pairs.sides, self._pairs.batcher.packer, self._chunk_rows, self._ranks)
         text_ids = torch.from_numpy(pairs.text_ids).to(self._ranks.device)
         for query, candidate in ((0, 1), (1, 0)):
-            ranks, _ = retrieve(embeddings[query::2], embeddings[candidate::2], text_ids)
+            ranks, _ = retrieve(embeddings[query::2], embeddings[candidate::2], text_ids.roll(query, dims=1))
             scores[f"{languages[query]}→{languages[candidate]}"] = retrieval_scores(ranks)
         return scores
 

@@ -81,7 +81,8 @@ def check_model(given: str, fills_masks: bool, trust_remote_code: bool = False) 
 
 
 def _fingerprint(source: ModelSource) -> str:
-    files = [] if source.revision else sorted(filter(Path.is_file, Path(source.name).iterdir()))
+    patterns = () if source.revision else ("*", "[0-9]_*/*")  # the second has a sentence encoder's pooling
+    files = [file for pattern in patterns for file in sorted(Path(source.name).glob(pattern)) if file.is_file()]
     digests = [file_digest(file)[:16] for file in files if file.suffix != ".md"]  # a model card changes no score
     return source.revision or "+".join(digests)
 

@@ -23,24 +23,25 @@ def pool(states: Tensor, packing: Packing, first_token: bool = False) -> Tensor:
     return means[packing.pooled_row, packing.pooled_index]
 
 
-def are_translations(text_ids: Tensor, queries: slice = slice(None)) -> Tensor:
-    """Tell which pairs share a side's text with each pair of `queries`: [queries, pairs]. A word has many senses."""
-    return (text_ids[queries, None] == text_ids).any(dim=2)
-
-
 def retrieve(queries: Tensor, candidates: Tensor, text_ids: Tensor) -> tuple[Tensor, Tensor]:
     """Search each pair's query among all candidates by cosine. Return its translation's rank from 1, and the best one.
 
-    A wrong candidate that ties with the translation ranks before it, so equal embeddings score nothing.
+    `text_ids` [pairs, 2] tell equal queries and equal candidates. Those count once, and any translation of a query's
+    text is right. A wrong candidate that ties with it ranks first, so equal embeddings score nothing.
     """
-    queries, candidates = functional.normalize(queries.float()), functional.normalize(candidates.float())
+    distinct, of_pair = text_ids[:, 1].unique(return_inverse=True)
+    numbers = torch.arange(len(text_ids), device=text_ids.device)
+    firsts = torch.zeros_like(distinct).scatter_reduce(0, of_pair, numbers, "amin", include_self=False)
+    queries, candidates = functional.normalize(queries.float()), functional.normalize(candidates[firsts].float())
     ranks, found = [], []
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        some = slice(start, start + _QUERIES_AT_ONCE)
-        cosines, is_right = queries[some] @ candidates.T, are_translations(text_ids, some)
+    for some in numbers.split(_QUERIES_AT_ONCE):
+        cosines = queries[some] @ candidates.T
+        query, pair = (text_ids[some, None, 0] == text_ids[:, 0]).nonzero().T
+        is_right = torch.zeros_like(cosines, dtype=torch.bool)
+        is_right[query, of_pair[pair]] = True
         right = cosines.masked_fill(~is_right, -torch.inf).amax(dim=1, keepdim=True)
         ranks.append(1 + (~(cosines < right) & ~is_right).sum(dim=1))
-        found.append(cosines.argmax(dim=1))
+        found.append(firsts[cosines.argmax(dim=1)])
     return torch.cat(ranks), torch.cat(found)
 
 

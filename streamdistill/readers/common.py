@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import IO, Any, ClassVar, Literal
 
 from streamdistill.utils.errors import UserError
 
@@ -23,6 +23,13 @@ class Reading:
     text_field: str = "text"
     encoding: str = "utf-8"
     documents: Literal["auto", "lines", "paragraphs"] = "auto"
+    keeps_blank_rows: ClassVar[bool] = False
+
+
+class AlignedReading(Reading):
+    """Of one of two line-aligned files, in which a table's blank row keeps the others in their places."""
+
+    keeps_blank_rows = True
 
 
 def check_size(location: str, characters: int) -> None:

@@ -23,7 +23,7 @@ def read_delimited(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
         return
     found, number = _find_header(top, reading.text_field), column_number(reading.text_field)
     if number and not (found and (reading.documents != "auto" or _heads_text(top, *found, reading.text_field))):
-        yield from _read_by_number(name, top, source, number)
+        yield from _read_by_number(name, top, source, number, reading)
         return
     if not found:
         first = max(_splits(next(filter(str.strip, top))).values(), key=len)
@@ -34,21 +34,30 @@ def read_delimited(name: str, text: IO[str], reading: Reading) -> Iterator[str]:
     above, delimiter = found
     rows = csv_rows(name, chain(top[above:], source), delimiter, tabs=top[above].count("\t"), start=above + 1)
     _, header = next(rows)
-    yield from _cells(name, rows, header.index(find_field(name, header, reading.text_field)), len(header), header)
+    yield from _cells(
+        name, rows, header.index(find_field(name, header, reading.text_field)), len(header), header, reading
+    )
 
 
 def _cells(
-    name: str, rows: Iterable[tuple[int, list[str]]], column: int, width: int, header: list[str] | None
+    name: str,
+    rows: Iterable[tuple[int, list[str]]],
+    column: int,
+    width: int,
+    header: list[str] | None,
+    reading: Reading,
 ) -> Iterator[str]:
     for line, row in rows:
-        if any(map(str.strip, row)) and row != header:
+        if not any(map(str.strip, row)):
+            yield from [""] * reading.keeps_blank_rows
+        elif row != header:
             if len(row) <= column or any(map(str.strip, row[width:])):
                 table = "under a header" if header else "among rows"
                 raise broken_row(name, line, f"{len(row)} cells {table} of {width}")
             yield row[column]
 
 
-def _read_by_number(name: str, top: list[str], source: Iterator[str], number: int) -> Iterator[str]:
+def _read_by_number(name: str, top: list[str], source: Iterator[str], number: int, reading: Reading) -> Iterator[str]:
     delimiter, width = find_delimiter(top)
     above = next(
         (index for index, line in enumerate(top) if _is_row(_split(line, delimiter), width)),
@@ -64,7 +73,7 @@ def _read_by_number(name: str, top: list[str], source: Iterator[str], number: in
     sample = list(islice(rows, _HEADER_LINES))
     first_row, *below = (row for _, row in sample)
     header = first_row if _is_header(first_row, [row for row in below if len(row) == width], number - 1) else None
-    yield from _cells(name, chain(sample, rows), number - 1, width, header)
+    yield from _cells(name, chain(sample, rows), number - 1, width, header, reading)
 
 
 def find_delimiter(top: list[str]) -> tuple[str, int]:

@@ -93,6 +93,18 @@ def test_a_pass_reads_nearly_every_pair_and_never_a_held_out_side(values):
     assert not {side for pair in held_out for side in pair} & {side for pair in (*training, *seen) for side in pair}
 
 
+def test_text_in_three_languages_holds_the_same_lines_out_of_all_pairs(world, tmp_path):
+    lines = [(first, second, f"Malta {number}") for number, (first, second) in enumerate(dict(PAIRS).items())]
+    table = write_table(tmp_path / "a.tsv", [("aa", "bb", "cc"), *lines])
+    values = world.values(parallel=[f"{names}={table}" for names in ("aa,bb", "aa,cc", "bb,cc")], seq_len=32)
+    values["teachers"] += f",cc={world.deep_teacher('bb')}"
+    values["corpus"].append(f"cc={world.corpus('bb')}")
+    corpora = spec_of(values).pairs.corpora
+    held = {text for corpus in corpora for text in corpus.held_out.text_ids.ravel()}
+    assert all(len(corpus) > 0.9 * corpus.source.store.count and len(corpus.held_out) > 20 for corpus in corpora)
+    assert not held & {text for corpus in corpora for text in corpus.sample(1000).text_ids.ravel()}
+
+
 def test_misalignment_is_told_from_the_lengths():
     chance = random.Random(0)
     first = np.array([chance.randint(15, 200) for _ in range(1000)])

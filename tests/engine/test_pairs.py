@@ -11,6 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 import streamdistill
 from streamdistill import Progress, Settings, UserError
 from streamdistill.data.text import CorpusText
+from streamdistill.models.sentence import mean_pooling_files
 from tests.support.many_runs import train_all, train_on_ranks
 from tests.support.pairs import DICTIONARY, make_pairs, make_sentence_teacher, pair_values, pairs_of, write_table
 from tests.support.running import CONFIGS, PROGRAM, column, run, spec_of, steps_of, weights_of
@@ -117,6 +118,11 @@ def test_a_run_is_not_continued_with_other_pairs(world, pairs, tmp_path):
     ):
         with pytest.raises(UserError, match=message):
             streamdistill.train(**values | change)
+    for file, content in mean_pooling_files(8, 5).items():  # the same weights, but cut at 5 tokens
+        (path := tmp_path / "short" / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content))
+    with pytest.raises(UserError, match="the sentence teacher has changed"):
+        streamdistill.train(**values | {"sentence_teacher": f"bb={make_sentence_teacher(tmp_path / 'short')}"})
     with pytest.raises(UserError, match="--parallel was aa,bb and aa,bb, not unset"):
         streamdistill.train(**world.values(out=tmp_path / "run", seq_len=32))
 
@@ -219,7 +225,8 @@ def test_by_default_pairs_take_a_quarter_of_the_rows_or_fewer_in_a_long_run(worl
         ({"sentence_teacher": ["aa=a", "bb=b"]}, "two models"),
         ({"sentence_teacher": "bb=./absent"}, "--sentence-teacher: ./absent is neither a folder"),
         ({"parallel_share": 0.99}, "pairs would take all 8 rows"),
-        ({"parallel_share": 0.1}, r"is 1 row\(s\), and pairs need 3"),
+        ({"parallel_share": 0.1}, r"is 1 row\(s\), and they need 3"),
+        ({"parallel_share": 0.25, "tlm_share": 0, "seq_len": 6}, "leaves the contrastive loss no negatives"),
         ({"contrastive_weight": 0, "sentence_weight": 0}, "only TLM is left"),
     ],
 )

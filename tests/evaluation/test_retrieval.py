@@ -6,7 +6,9 @@ from transformers import AutoModel, AutoTokenizer
 
 import streamdistill
 from streamdistill import UserError
+from streamdistill.evaluation.examples import Translation
 from streamdistill.evaluation.protocol import data_name
+from streamdistill.evaluation.tasks import TASKS
 from tests.support.pairs import mean_state
 from tests.support.world import make_documents, write_lines
 
@@ -34,6 +36,13 @@ def test_scores_and_predictions_equal_a_search_with_stock_transformers(world, tm
     assert evaluation.baselines[0].score == pytest.approx(100 / len(firsts))
     lines = [*map(json.loads, next((tmp_path / "p").rglob("*.jsonl")).read_text().splitlines())]
     assert [line["predicted"] for line in lines] == [seconds[best] for best in cosines.argmax(dim=1)]
+
+
+def test_the_baseline_knows_that_a_word_has_several_translations():
+    _, scores = TASKS["retrieval"].baseline([], [Translation(*pair) for pair in ("ax", "ay", "bz")])
+    expected = {"p_at_1": (2 / 3 + 2 / 3 + 1 / 3) / 3, "mrr": (5 / 6 + 5 / 6 + 11 / 18) / 3}
+    expected |= {"reverse_p_at_1": 1 / 2, "reverse_mrr": 3 / 4}
+    assert scores == pytest.approx({name: 100 * score for name, score in expected.items()})
 
 
 def test_too_few_pairs_are_refused(world, tmp_path):

@@ -53,3 +53,6 @@ def test_ties_count_against_a_model_and_a_repeated_text_does_not():
     same, apart = torch.ones(3, 2), torch.tensor([[1.0, 0], [1, 0], [0, 1]])
     assert retrieve(same, same, torch.arange(6).view(3, 2))[0].tolist() == [3, 3, 3]
     assert retrieve(apart, apart, torch.tensor([[0, 1], [2, 1], [3, 4]]))[0].tolist() == [1, 1, 1]
+    # The first query may find the second's translation, which the third pair repeats.
+    queries = torch.tensor([[0.0, 1], [0, 1], [0, 1]])
+    assert retrieve(queries, apart[[0, 2, 2]], torch.tensor([[0, 1], [0, 2], [3, 2]]))[0].tolist() == [1, 1, 1]

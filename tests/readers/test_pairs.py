@@ -52,6 +52,10 @@ SAVED = {
     "windows.txt": "\ufeff" + joined(PAIRS, end="\r\n") + "\r\n",
     "named.tsv": joined([("EN", "mt"), *(pair[::-1] for pair in PAIRS)]),
     "names.tsv": joined([("Maltese", "English"), *PAIRS]),
+    "turned.tsv": joined([("English", "Maltese"), *(pair[::-1] for pair in PAIRS)]),
+    "suffixes.tsv": joined([("text_en", "text_mt"), *(pair[::-1] for pair in PAIRS)]),
+    "cards.txt": joined((*pair, "CC-BY 2.0 (France) Attribution: tatoeba.org #1") for pair in PAIRS),
+    "sides.jsonl": json_lines({"id": "a", "tgt": en, "src": mt} for mt, en in PAIRS),
     "wide.tsv": joined([("mt", "note", "en"), *((mt, "seen", en) for mt, en in PAIRS)]),
     "tatoeba.tsv": joined((number, mt, 7 * number, en) for number, (mt, en) in enumerate(PAIRS)),
     "fast_align.mt-en": joined(PAIRS, " ||| "),
@@ -118,6 +122,37 @@ def test_a_dictionarys_first_entry_is_no_header(separator, tmp_path):
     assert read(write(tmp_path / ("a.csv" if separator == "," else "a.txt"), joined(words, separator))) == words
 
 
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (
+            "ħobż,bread;loaf\ndar,house;home\nilma,water\n",
+            [("ħobż", "bread;loaf"), ("dar", "house;home"), ("ilma", "water")],
+        ),
+        ('"Iva, żgur","Yes; sure"\n"Le, qatt","No; never"\n', [("Iva, żgur", "Yes; sure"), ("Le, qatt", "No; never")]),
+        ("English;Maltese\ndog;kelb\n", [("kelb", "dog")]),
+        (",0,1\n0,kelb,dog\n1,dar,house\n", [("kelb", "dog"), ("dar", "house")]),
+    ],
+)
+def test_dictionaries_in_csv(content, expected, tmp_path):
+    assert read(write(tmp_path / "a.csv", content)) == expected
+
+
+def test_a_column_of_ids_is_not_indonesian(tmp_path):
+    assert read(write(tmp_path / "a.csv", "id,indonesian,en\n1,anjing,dog\n"), ("id", "en")) == [("anjing", "dog")]
+
+
+def test_blank_rows_of_line_aligned_tables_keep_their_places(tmp_path):
+    first, second = write(tmp_path / "a.csv", "text\na\n\nc\nd\n"), write(tmp_path / "b.csv", "text\nx\ny\n\nw\n")
+    assert read(f"{first},{second}") == [("a", "x"), ("", "y"), ("c", ""), ("d", "w")]
+
+
+def test_with_no_languages_named_a_source_must_have_just_two(tmp_path):
+    assert read(write(tmp_path / "a.jsonl", '{"id": "1", "mt": "kelb", "en": "dog"}'), None) == [("kelb", "dog")]
+    with pytest.raises(UserError, match="has texts for de, en, mt; name two"):
+        read(write(tmp_path / "b.jsonl", json_lines(RECORDS)), None)
+
+
 def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):
     first, second = write(tmp_path / "a.mt", "x\n" * 1200), write(tmp_path / "a.en", "y\n" * 1199)
     with pytest.raises(UserError, match=r"a\.mt has 1,200 lines and .*a\.en has 1,199"):
@@ -129,7 +164,11 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path):
     [
         ("one.txt", "Iva, hekk hu.\nLe, mhux veru.\n", "has one column; .* FILE,FILE"),
         ("three.tsv", "a\tb\tc\nd\te\tf\n", "3 columns of text; .* names mt and en"),
-        ("ragged.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3 is broken"),
+        ("ragged.tsv", "a\tb\nc\td\ne\tf\tg\n", "line 3 has 3 cells"),
+        ("quote.tsv", 'a b\tc d\n"Le.\nkelb\tdog\ndar\thouse\nIva."\tYes.\ne\tf\n', "line 2 is broken"),
+        ("german.tsv", "de\ten\nHund\tdog\n", r"no pair of 'mt' and 'en' \(found: de, en\)"),
+        ("maltese.tmx", tmx(("en-MT", "en-GB")), "no pair of 'mt' and 'en'"),
+        ("senses.jsonl", '{"mt": "kelb", "en": ["dog"]}\n', '"en" holds a list'),
         ("other.tmx", tmx(("de", "en")), r"no pair of 'mt' and 'en' \(found: de, en\)"),
         ("cut.tmx", tmx()[:-40], "is broken XML"),
         ("entity.tmx", '<!DOCTYPE tmx [<!ENTITY a "b">]>' + tmx(), "declares an entity"),

@@ -58,7 +58,7 @@ class StepPairs:
 
     def __init__(self, batcher: PairBatcher, step: int) -> None:
         self._batcher, self._step, length = batcher, step, batcher.packer.length
-        (self.pairs, self._places), (self.tlm_pairs, self._tlm_places) = (
+        (self.pairs, self._places, _), (self.tlm_pairs, self._tlm_places, _) = (
             sampler.draw(step) for sampler in (batcher.sentences, batcher.tlm)
         )
         is_swapped = rng.uniform(rng.key("first side", batcher.seed, step), np.arange(len(self.tlm_pairs))) < 0.5

@@ -26,6 +26,7 @@ Lengths = Callable[[NDArray[np.int64]], NDArray[np.int64]]  # from each side's [
 class Drawn(NamedTuple):
     pairs: Pairs
     places: Placement  # of each pair's sequences, one pair after another
+    sources: NDArray[np.int64]  # [pairs], the index of each one's corpus
 
 
 class PairSampler:
@@ -39,11 +40,11 @@ class PairSampler:
         self._lengths: Lengths = _joined_lengths if joined else np.asarray
         self._key = rng.key("pairs", seed, joined)
         tokens = {str(index): int(self._sizes(it.lengths[:, :TEACHER]).sum()) for index, it in enumerate(corpora)}
-        self.tokens, self.shares = sum(tokens.values()), [*sampling_shares(tokens, alpha, {}).values()]
+        self.shares = [*sampling_shares(tokens, alpha, {}).values()]
         mean_sizes = np.array([*tokens.values()]) / [*map(len, corpora)]
         self.pairs_per_step = (rows * packer.length * np.array(self.shares) / mean_sizes).tolist()
         self._orders = [RowOrder(len(it), seed, f"pairs {index} {joined}") for index, it in enumerate(corpora)]
-        self._shortest = corpora[mean_sizes.argmin()]
+        self._shortest = int(mean_sizes.argmin())
         self._spares = math.ceil(_SPARE_SHARE * rows * packer.length / mean_sizes.min())
 
     def draw(self, step: int) -> Drawn:
@@ -52,15 +53,17 @@ class PairSampler:
             corpus.read(order.take(math.floor((step - 1) * rate), math.floor(step * rate))[0])
             for corpus, order, rate in zip(self._corpora, self._orders, self.pairs_per_step, strict=True)
         ]
-        spares = rng.bits(rng.key(self._key, step), np.arange(self._spares)) % np.uint64(len(self._shortest))
-        pairs = Pairs.concatenate([*taken, self._shortest.read(spares.astype(np.int64))])
+        shortest = self._corpora[self._shortest]
+        spares = rng.bits(rng.key(self._key, step), np.arange(self._spares)) % np.uint64(len(shortest))
+        pairs = Pairs.concatenate([*taken, shortest.read(spares.astype(np.int64))])
+        sources = np.repeat([*range(len(taken)), self._shortest], [*map(len, taken), self._spares])
         lengths, first_spare = pairs.sides.lengths.reshape(-1, 2), len(pairs) - self._spares
 
         chosen, _ = self._fit(lengths, np.arange(first_spare))
         room = self.rows * self._packer.length - self._sizes(lengths[chosen]).sum()
         fillers = first_spare + np.flatnonzero(self._sizes(lengths[first_spare:]).cumsum() <= room)
         chosen, places = self._fit(lengths, np.concatenate([chosen, fillers]))
-        return Drawn(pairs.take(chosen), places)
+        return Drawn(pairs.take(chosen), places, sources[chosen])
 
     def _sizes(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         return self._packer.sizes(self._lengths(lengths)).sum(axis=1)

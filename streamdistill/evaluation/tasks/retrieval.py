@@ -1,9 +1,11 @@
 """`retrieval`: each side of a pair searches all the other sides for its translation, by the cosine of embeddings."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from streamdistill.data import rng
 from streamdistill.data.pairs.misalignment import describe_misalignment
@@ -29,8 +31,9 @@ class RetrievalTask(ZeroShotTask):
         languages, source = split_languages(source)
         parts = find_pair_parts(source, languages, Reading(settings.text_column or "text", settings.encoding))
         pairs = [[" ".join(composed(text).split()) for text in pair] for part in parts for pair, _ in part.read()]
-        if len(whole := [*filter(all, pairs)]) < 2:
-            raise UserError(f"{source} has {len(whole)} pair(s) with text on both sides, and a search needs 2 or more")
+        whole = [*filter(all, pairs)]
+        if (count := min(len(whole), settings.max_eval or len(whole))) < 2:
+            raise UserError(f"{source} gives {count} pair(s) with text on both sides, and a search needs 2 or more")
         empty = len(pairs) - len(whole)
         progress.note(f"{source}: {len(whole):,} pairs" + f"; left out {empty:,} with an empty side" * bool(empty))
         lengths, copies = np.array([[*map(len, pair)] for pair in whole]), sum(a == b for a, b in whole)
@@ -52,12 +55,26 @@ class RetrievalTask(ZeroShotTask):
         }
 
     def baseline(self, train: list[Translation], test: list[Translation]) -> tuple[str, Scores]:
-        chance = retrieval_scores(torch.arange(1, len(test) + 1))
-        scores = {direction + name: 100 * score for direction in _DIRECTIONS for name, score in chance.items()}
-        return "a random order of the candidates", scores
+        pairs, scores = {(example.text, example.gold) for example in test}, {}
+        for query, direction in enumerate(_DIRECTIONS):
+            answers, count = Counter(pair[query] for pair in pairs), len({pair[1 - query] for pair in pairs})
+            queries = Counter(answers[(example.text, example.gold)[query]] for example in test)
+            chances = sum(number * _first_right(right, count) for right, number in queries.items()) / len(test)
+            ranks = np.arange(1, count + 1)
+            scores |= {
+                f"{direction}p_at_1": 100 * (chances @ (ranks == 1)),
+                f"{direction}mrr": 100 * chances @ (1 / ranks),
+            }
+        return "a random order of the candidates", {name: float(score) for name, score in scores.items()}
 
     def prediction_fields(self, prediction: dict[str, Any]) -> dict[str, Any]:
         return prediction
+
+
+def _first_right(right: int, count: int) -> NDArray[np.float64]:
+    """Return the chance that each rank has the first of `right` answers, in a random order of `count` candidates."""
+    none_so_far = np.cumprod(np.maximum(1 - right / np.arange(count, 0, -1), 0))
+    return -np.diff(none_so_far, prepend=1)
 
 
 def _search(info: SentenceModel, encoder: SentenceEncoder, examples: list[Translation]) -> list[dict[str, Any]]:
@@ -69,7 +86,7 @@ def _search(info: SentenceModel, encoder: SentenceEncoder, examples: list[Transl
     text_ids = torch.tensor([[rng.key(text) >> 1 for text in texts] for texts in sides], device=embeddings[0].device).T
     predictions: list[dict[str, Any]] = [{} for _ in examples]
     for query, direction in enumerate(_DIRECTIONS):
-        ranks, found = retrieve(embeddings[query], embeddings[1 - query], text_ids)
+        ranks, found = retrieve(embeddings[query], embeddings[1 - query], text_ids.roll(query, dims=1))
         for prediction, rank, best in zip(predictions, ranks.tolist(), found.tolist(), strict=True):
             prediction |= {f"{direction}predicted": sides[1 - query][best], f"{direction}rank": rank}
     return predictions

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from streamdistill.readers import layouts
 from streamdistill.readers.changes import read_unchanged
-from streamdistill.readers.common import Reading, as_text, lines, matching_fields
+from streamdistill.readers.common import AlignedReading, Reading, as_text, lines, matching_fields
 from streamdistill.readers.formats import content_suffix, file_format, head_of, opened, read_file, read_stream, text_of
 from streamdistill.readers.pairs.common import Languages, Pair, Pairs, by_language
 from streamdistill.readers.pairs.tables import read_table
@@ -61,7 +61,7 @@ def _part(paths: list[Path], read: Any) -> Part[Pair]:
 
 def _read_aligned(paths: list[Path], reading: Reading) -> Pairs:
     """Pair the lines of two files. Blank lines at a file's end do not count."""
-    as_lines = Reading(reading.text_field, reading.encoding, "lines")
+    as_lines = AlignedReading(reading.text_field, reading.encoding, "lines")
     counts, is_uneven = [0, 0], False  # up to the last line with text
     for number, both in enumerate(zip_longest(*(read_file(path, as_lines) for path in paths)), 1):
         first, second = texts = [side[0].strip() if side else "" for side in both]
@@ -123,9 +123,11 @@ def _translations(name: str, unit: str, values: Iterable[tuple[int, Any]], langu
 
     def texts(location: str, record: Any) -> dict[str, str]:
         if isinstance(record, dict) and (found := matching_fields(record, _TRANSLATION)):
-            record = record[found[0]] or {}
+            record = record if isinstance(record[found[0]], str) else record[found[0]] or {}
         if not isinstance(record, dict):
             raise UserError(f'{location} holds no object such as {{"{_TRANSLATION}": {{"mt": "…", "en": "…"}}}}')
+        for key in (key for key, text in record.items() if isinstance(text, list) and key in (languages or ())):
+            raise UserError(f'{location}: "{key}" holds a list; give each translation a record of its own')
         return {key: as_text(location, key, text) for key, text in record.items() if isinstance(text, str | None)}
 
     def records(value: Any) -> list[Any]:

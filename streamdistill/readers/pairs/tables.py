@@ -1,16 +1,21 @@
 """Pairs as the rows of a table, with or without a header."""
 
+import csv
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from statistics import median
 
-from streamdistill.readers.pairs.common import Languages, Pair, language_key
-from streamdistill.readers.parsing import broken_row, csv_rows, keep_needless_quotes
+from streamdistill.readers.pairs.common import Languages, Pair, lacks_languages, language_key, source_and_target
+from streamdistill.readers.parsing import broken_row, csv_reader, csv_rows, keep_needless_quotes
 from streamdistill.readers.tables import find_delimiter, is_number, quotes_all
 from streamdistill.utils.errors import UserError
 
 _SAMPLE_ROWS = 50
-_HEADERS = [{"source", "target"}, {"src", "tgt"}, {"src", "trg"}, {"word", "translation"}, {"text", "translation"}]
+_CREDIT = re.compile(r"\s*(CC[- ]BY|https?://)")  # as in Tatoeba's exports for flash cards
+_NAME = re.compile("[A-Za-z_][A-Za-z0-9_-]*")
 _SENTENCE_WORDS = 4
 
 Rows = Iterator[tuple[int, list[str]]]  # each row's line number and cells
@@ -28,7 +33,9 @@ def read_table(name: str, lines: Iterator[str], languages: Languages, is_table: 
     header = sample[top_rows - 1][1] if top_rows else None
     for line, cells in chain(sample[top_rows:], rows):
         if "".join(cells[width:]).strip():
-            raise broken_row(name, line, f"{len(cells)} cells among rows of {width}")
+            raise UserError(f"{name}, line {line} has {len(cells)} cells among rows of {width}; mend or remove it")
+        if any("\t" in cell and "\n" in cell for cell in cells):
+            raise broken_row(name, line, "a quote that opens there takes in the rows below")
         if cells != header:
             cells = _padded(cells, width)
             yield cells[columns[0]], cells[columns[1]]
@@ -45,11 +52,21 @@ def _rows(name: str, top: list[str], lines: Iterable[str], is_table: bool) -> tu
     for separator in (" ||| ", "\t"):  # fast_align's; and tabs, in a file with many empty sides
         if 2 * sum(separator in line for line in filled) >= len(filled):
             return 2, ((line, text.split(separator)) for line, text in enumerate(lines, 1))
-    if is_table and width > 1:
+    delimiter = max((delimiter, *",;|"), key=lambda candidate: _commonest_width(filled, candidate)[1])
+    if is_table and (width := _commonest_width(filled, delimiter)[0]) > 1:
         return width, csv_rows(name, lines, delimiter, tabs=width - 1)
     if all(len(line.split()) == 2 for line in filled):  # MUSE's dictionaries
         return 2, ((line, text.split()) for line, text in enumerate(lines, 1))
     raise UserError(f"{name} has one column; put a tab between the two sides, or give line-aligned files as FILE,FILE")
+
+
+def _commonest_width(lines: list[str], delimiter: str) -> tuple[int, int]:
+    """Return into how many cells a delimiter splits the most rows, and how many rows those are."""
+    widths = Counter({1: 0})
+    with suppress(csv.Error):
+        widths.update(len(cells) for cells in csv_reader(lines, delimiter, strict=True) if len(cells) > 1)
+    width, count = widths.most_common(1)[0]
+    return (width, count) if 2 * count >= len(lines) or (count and '"' in "".join(lines)) else (1, 0)
 
 
 def _split_quotation(cells: list[str], width: int) -> list[str]:
@@ -68,26 +85,34 @@ def _padded(cells: list[str], width: int) -> list[str]:
 
 
 def _choose_columns(name: str, rows: list[list[str]], languages: Languages) -> tuple[int, list[int]]:
-    """Return how many rows are titles and a header, and the column of each side. Numbers are ids or scores."""
+    """Return how many rows are titles and a header, and the column of each side."""
     if not rows:
         return 0, [0, 1]
     first_full = next((at for at, cells in enumerate(rows) if sum(bool(cell.strip()) for cell in cells) > 1), 0)
-    header, below = rows[first_full], rows[first_full + 1 :] or rows
-    keys = [language_key(header, language) for language in languages or ()]
-    if keys and all(keys):
-        return first_full + 1, [header.index(key or "") for key in keys]
-
-    columns = [0, 1]
-    if len(header) > 2:
-        columns = [
-            at for at in range(len(below[0])) if any(row[at].strip() and not is_number(row[at]) for row in below)
-        ]
+    below, columns = rows[first_full + 1 :] or rows, [0, 1]
+    if len(top := [cell.strip() for cell in rows[first_full]]) > 2:
+        columns = [at for at in range(min(len(top), len(below[0]))) if any(_is_text(row[at]) for row in below)]
+    header = [top[at] for at in columns]
+    keys = [language_key(filter(_NAME.fullmatch, header), language) for language in languages or ()]
+    if names := keys if keys and all(keys) and keys[0] != keys[1] else source_and_target(header):
+        return first_full + 1, [columns[header.index(key or "")] for key in names]
     if len(columns) != 2:
-        names = " and ".join(languages or ("the two languages",))
-        raise UserError(f"{name} has {len(columns)} columns of text; keep two, or add a header that names {names}")
-    cells = [header[at].strip() for at in columns]
+        wanted = " and ".join(languages or ("the two languages",))
+        raise UserError(f"{name} has {len(columns)} columns of text; keep two, or add a header that names {wanted}")
+
+    are_codes = all(re.fullmatch("[a-z]{2}", cell) for cell in header)
+    if are_codes and any(keys):
+        raise lacks_languages(name, languages, header)
     words = median(len(row[at].split()) for row in below for at in columns)
-    is_header = {cell.lower() for cell in cells} in _HEADERS or (
-        all(cell.isascii() and cell.isidentifier() for cell in cells) and words >= _SENTENCE_WORDS
-    )
-    return (first_full + 1) * is_header, columns
+    stands_out = words >= _SENTENCE_WORDS or any(keys) or "English" in header or (are_codes and not languages)
+    if not (stands_out and all(map(_NAME.fullmatch, header))):
+        return 0, columns
+    # One name, such as English or eng for `en`, tells the order.
+    matches = [[cell.lower().startswith(language.lower()) for cell in header] for language in languages or ("", "")]
+    is_reversed = matches[0][1] + matches[1][0] > matches[0][0] + matches[1][1]
+    return first_full + 1, columns[::-1] if is_reversed else columns
+
+
+def _is_text(cell: str) -> bool:
+    """Tell a side from an id, a score or a credit."""
+    return bool(cell.strip()) and not is_number(cell) and not _CREDIT.match(cell)

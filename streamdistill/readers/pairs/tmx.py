@@ -29,6 +29,8 @@ class _Memory:
             self._language = attributes.get("xml:lang") or attributes.get("lang", "")
         elif tag == "seg":
             self._segment = []
+        elif tag == "ph" and self._segment:  # mostly a line break or a variable
+            self._segment.append(" ")
 
     def characters(self, text: str) -> None:
         if self._segment is not None and not self._open_codes:
