@@ -7,13 +7,17 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from streamdistill.config.settings import FORMAT_VERSION
 from streamdistill.readers.sources import Part
 from streamdistill.vocabulary.rules import composed, last_word_start
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 PASSAGE_CHARACTERS = 50_000
 # After one of these at the start of a text, SentencePiece's normalizer gives every token the wrong offsets.
@@ -40,13 +44,23 @@ class Passage(NamedTuple):
 
 def passage_batches(parts: list[Part[str]], version: int, advance: Callable[[float], None]) -> Iterator[list[Passage]]:
     """Yield batches of passages, large enough to tokenize on all cores. Call `advance` with the bytes read so far."""
-    batch: list[Passage] = []
+    return in_batches(parts, partial(_passages, version=version), lambda passage: len(passage.text), advance)
+
+
+def in_batches(
+    parts: list[Part[T]],
+    convert: Callable[[T], Iterable[U]],
+    length: Callable[[U], int],
+    advance: Callable[[float], None],
+) -> Iterator[list[U]]:
+    """Do the same for whatever `convert` makes of each item that the parts hold. `length` counts its characters."""
+    batch: list[U] = []
     characters = done = 0
     for part in parts:
-        for document, share_read in part.read():
-            for passage in _passages(document, version):
-                batch.append(passage)
-                characters += len(passage.text)
+        for item, share_read in part.read():
+            for converted in convert(item):
+                batch.append(converted)
+                characters += length(converted)
                 if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_PASSAGES:
                     yield batch
                     batch, characters = [], 0

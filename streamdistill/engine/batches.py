@@ -46,10 +46,8 @@ class RowRanges(NamedTuple):
     @classmethod
     def of(cls, spec: RunSpec, start: int, stop: int) -> Self:
         """Spread the pairs evenly over the global batch, so that all ranks have as much work."""
-        total, (tlm, sentences) = (
-            spec.settings.batch_size,
-            (spec.pairs.tlm_rows, spec.pairs.sentence_rows) if spec.pairs else (0, 0),
-        )
+        total = spec.settings.batch_size
+        tlm, sentences = (spec.pairs.tlm_rows, spec.pairs.sentence_rows) if spec.pairs else (0, 0)
 
         def before(row: int) -> tuple[int, int, int]:
             of_sentences = row * sentences // total
@@ -79,9 +77,8 @@ class BatchBuilder:
     def build(self, steps: Sequence[int]) -> Iterator[GlobalBatch]:
         """Yield this rank's part of each step. It never builds another rank's rows."""
         first, last = self._rows[0].text[0], self._rows[-1].text[1]
-        together = min(
-            max(_TOKENS_AT_ONCE // (max(last - first, 1) * self._spec.settings.seq_len), 1), _MAX_STEPS_AT_ONCE
-        )
+        tokens = max(last - first, 1) * self._spec.settings.seq_len
+        together = min(max(_TOKENS_AT_ONCE // tokens, 1), _MAX_STEPS_AT_ONCE)
         for start in range(0, len(steps), together):
             some = steps[start : start + together]
             yield from map(self._global_batch, some, self._spec.sampler.batches_of(some, first, last))
@@ -103,18 +100,16 @@ class BatchBuilder:
         )
         shape_count = len({rows.sizes for rows in self._rows}) + sum(map(len, shapes.teacher.values()))
         for step, rows, counts in islice(candidates, _TRIES * shape_count):
-            batches, pairs = self._spec.sampler.batches(step, *rows.text), self._pairs(step)
-            if (micro := self._collate(batches, pairs.rows(rows.tlm, rows.sentences) if pairs else None)).is_static:
+            micro = self._micro_batch(self._spec.sampler.batches(step, *rows.text), self._pairs(step), rows)
+            if micro.is_static:
                 seen |= unseen(rows, counts)
                 yield transfer.load(micro, self._device)
 
     def _global_batch(self, step: int, batches: dict[str, Batch]) -> GlobalBatch:
         spec, first, pairs = self._spec, self._rows[0].text[0], self._pairs(step)
         micro_batches = [
-            self._collate(
-                cut_batches(batches, start - first, stop - first), pairs.rows(tlm, sentences) if pairs else None
-            )
-            for (start, stop), tlm, sentences in self._rows
+            self._micro_batch(cut_batches(batches, rows.text[0] - first, rows.text[1] - first), pairs, rows)
+            for rows in self._rows
         ]
         kd_weights = [schedule.kd_weight(spec, language, step) for language in spec.languages]
         weights = losses.term_weights(kd_weights, spec.method.hidden_weight)
@@ -130,6 +125,9 @@ class BatchBuilder:
                 teacher_sentences=pairs.for_teacher(self._rank, spec.parallel.world_size),
             )
         return transfer.as_tensors(batch, self._device)
+
+    def _micro_batch(self, batches: dict[str, Batch], pairs: StepPairs | None, rows: RowRanges) -> MicroBatch:
+        return self._collate(batches, pairs.rows(rows.tlm, rows.sentences) if pairs else None)
 
     def _pairs(self, step: int) -> StepPairs | None:
         return StepPairs(self._spec.pairs.batcher, step) if self._spec.pairs else None

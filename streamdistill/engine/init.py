@@ -1,6 +1,5 @@
 """What is measured on samples of the text before the first step: the teachers' statistics, and the initial weights."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,25 +14,19 @@ from streamdistill.data import transfer
 from streamdistill.data.batch import Batch
 from streamdistill.data.collate import Collator, MicroBatch
 from streamdistill.data.corpus import sample_rows
-from streamdistill.data.pairs.sequences import Sequences
-from streamdistill.data.pairs.store import TEACHER
-from streamdistill.data.pairs.text import taught_side
 from streamdistill.distributed.hardware import DTYPES
 from streamdistill.distributed.ranks import Ranks
-from streamdistill.engine.sentences import embed, fit_sentence_map
+from streamdistill.engine import pair_init
 from streamdistill.engine.spec import RunSpec
 from streamdistill.losses import HiddenStats, hidden_targets
 from streamdistill.models.sentence import SentenceEncoder
 from streamdistill.models.weights import Weights
-from streamdistill.student.init.anchoring import Anchors
 from streamdistill.student.init.weights import inherited_weights, random_weights
-from streamdistill.student.model import PROJECTIONS, SENTENCE_MAP, Student
+from streamdistill.student.model import PROJECTIONS, Student
 from streamdistill.teachers.live import LiveTeacher, Scorer
 from streamdistill.teachers.scores import best_reading
 
 _COUNTED_TOKENS, _MATCHED_TOKENS = 2**19, 2**12  # of each language
-_MAPPED_TOKENS = 2**13
-_ALIGNED_LINKS, _ALIGNED_LENGTH = 10_000_000, 256  # a link joins a token with one of the other side
 _RIDGE = 0.05  # of the features' mean variance
 
 Aliases = dict[str, NDArray[np.int64]]
@@ -94,43 +87,16 @@ def init_weights(
         text = {language: sample_rows(corpus, count).student for language, corpus in spec.corpora.items()}
         sources = spec.embedding_sources.values()
         weights = inherited_weights(
-            backbone, sources, spec.student, spec.union, text, spec.sampler.shares, _anchors(spec)
+            backbone, sources, spec.student, spec.union, text, spec.sampler.shares, pair_init.anchors(spec)
         )
     if spec.projected:
         weights |= _projections(spec, weights, samples, ranks.device)
     if sentence_teacher:
-        weights |= _sentence_map(spec, weights, sentence_teacher, ranks)
+        weights |= pair_init.sentence_map(spec, weights, sentence_teacher, ranks)
     for name in weights if ranks.world_size > 1 else ():
         dist.broadcast(shared := weights[name].to(ranks.device), src=0)
         weights[name] = shared.cpu()
     return weights
-
-
-def _anchors(spec: RunSpec) -> Anchors | None:
-    """Return as many pairs as can be aligned in a few seconds, an equal part from each source."""
-    if not (spec.pairs and spec.settings.anchor_weight):
-        return None
-    samples = []
-    for corpus in spec.pairs.corpora:
-        links = corpus.lengths[:, :TEACHER].clip(max=_ALIGNED_LENGTH).prod(axis=1).mean()
-        pairs = corpus.sample(math.ceil(_ALIGNED_LINKS / len(spec.pairs.corpora) / links))
-        samples.append((corpus.source.languages, replace(pairs, sides=pairs.sides.truncated(_ALIGNED_LENGTH))))
-    return Anchors(samples, spec.settings.anchor_weight)
-
-
-def _sentence_map(spec: RunSpec, weights: Weights, teacher: SentenceEncoder, ranks: Ranks) -> Weights:
-    """Fit the map on the side that the teacher reads, so that the student has the least to unlearn."""
-    assert spec.pairs
-    sides, of_teacher, precision = [], [], spec.parallel.precision
-    for corpus, share in zip(spec.pairs.corpora, spec.pairs.batcher.sentences.shares, strict=True):
-        if (side := taught_side(corpus.source.languages, spec.settings.sentence_teacher)) is not None:
-            pairs = corpus.sample(math.ceil(share * _MAPPED_TOKENS / corpus.lengths[:, side].mean()))
-            sides.append(pairs.side(side))
-            of_teacher.append(pairs.teacher)
-    student, packer = Student(spec.student, weights).eval().to(ranks.device), spec.pairs.batcher.packer
-    with torch.autocast(ranks.device.type, DTYPES[precision], enabled=precision != "fp32"):
-        embeddings = embed(student, Sequences.concatenate(sides), packer, spec.parallel.micro_batch_size, ranks)
-    return {SENTENCE_MAP: fit_sentence_map(teacher.embed(Sequences.concatenate(of_teacher)), embeddings)}
 
 
 @torch.no_grad()

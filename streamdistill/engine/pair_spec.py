@@ -1,7 +1,7 @@
 """What is decided about a run's pairs before any model is loaded."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamdistill.data.pairs.sequences import Packer
 from streamdistill.data.pairs.store import TEACHER
 from streamdistill.engine.pair_inputs import PairInputs, SentenceTeacher
 from streamdistill.utils.errors import UserError
+from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary.union import UnionVocabulary
 
 _SHARE, _MOST_PASSES, _FEWEST_TOKENS = 0.25, 20, 1024  # by default; fewer tokens a step would leave few negatives
@@ -110,26 +111,25 @@ def _row_counts(settings: Settings, share: float) -> tuple[int, int]:
     return tlm, rows - tlm
 
 
-def swapped_sources(
-    pairs: PairSpec, corpora: Mapping[str, RowSource], settings: Settings, size: int
-) -> Iterator[tuple[PairCorpus, str]]:
-    """Describe each source whose first side has the tokens of the second language's corpus, and the other way round."""
+def check_sides(
+    pairs: PairSpec, corpora: Mapping[str, RowSource], settings: Settings, vocab_size: int, progress: Progress
+) -> None:
+    """Say if each side of a source reads like the other's corpus. Refuse that if it misleads a sentence teacher."""
     logprobs = {}
     for language in {language for corpus in pairs.corpora for language in corpus.source.languages}:
         rows = sample_rows(corpora[language], max(_SAMPLE_TOKENS // settings.seq_len, 1)).student
-        counts = np.bincount(rows.true_ids().ravel(), minlength=size)
+        counts = np.bincount(rows.true_ids().ravel(), minlength=vocab_size)
         logprobs[language] = np.log(counts / counts.sum() + 1 / _SAMPLE_TOKENS)
+        logprobs[language][[*pairs.batcher.special]] = 0
     for corpus in pairs.corpora:
         (first, second), sides = corpus.source.languages, corpus.sample(_SAMPLE_PAIRS).sides
-        for_first = np.add.reduceat((logprobs[first] - logprobs[second])[sides.tokens], sides.starts)
-        for_first -= (logprobs[first] - logprobs[second])[sides.tokens[[0, -1]]].sum()  # the special tokens
-        swapped, count = int(((for_first[::2] < 0) & (for_first[1::2] > 0)).sum()), len(for_first) // 2
-        right = int(((for_first[::2] > 0) & (for_first[1::2] < 0)).sum())
-        if swapped >= max(count / 4, 5 * right, 10):
-            yield (
-                corpus,
-                (
-                    f"{corpus.source.given} seems to have '{first}' and '{second}' the other way round, as each side "
-                    "reads like the other's corpus; swap the two names in its --parallel"
-                ),
+        evidence = np.add.reduceat((logprobs[first] - logprobs[second])[sides.tokens], sides.starts).reshape(-1, 2)
+        right, swapped = (int((np.sign(evidence) == signs).all(axis=1).sum()) for signs in ([1, -1], [-1, 1]))
+        if swapped >= max(len(evidence) / 4, 5 * right, 10):
+            problem = (
+                f"{corpus.source.given} seems to have '{first}' and '{second}' the other way round, as each side "
+                "reads like the other's corpus; swap the two names in its --parallel"
             )
+            if len(settings.sentence_teacher.keys() & {first, second}) == 1:
+                raise UserError(problem)
+            progress.note(problem)

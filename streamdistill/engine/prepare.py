@@ -93,12 +93,9 @@ def prepare(settings: Settings, progress: Progress) -> Prepared:
                 prepared[language] = replace(spec, learned=tuple(dict.fromkeys([*spec.learned, *learned])))
 
     prepared = {language: prepared[language] for language in settings.teachers}
-    in_student_tokens = settings.tokenization == "student"
-    united = (
-        unite_languages(prepared, settings, kept, pair_reader.characters)
-        if in_student_tokens or settings.parallel
-        else None
-    )
+    in_student_tokens, united = settings.tokenization == "student", None
+    if in_student_tokens or settings.parallel:  # pairs are always in the student's tokens
+        united = unite_languages(prepared, settings, kept, pair_reader.characters)
     union = united if in_student_tokens else None
     for language in live:
         with _about("corpus", language):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn import functional
 
 from streamdistill.data import transfer
 from streamdistill.data.batch import Rows
@@ -36,17 +35,3 @@ def embed(
         embeddings[numbers] = part
     dist.all_reduce(embeddings)
     return embeddings
-
-
-def fit_sentence_map(teacher: Tensor, student: Tensor) -> Tensor:
-    """Return the rotation [student's width, teacher's] that brings the teacher's embeddings nearest to the student's.
-
-    This is orthogonal Procrustes. It keeps the teacher's cosines, so the student learns them with no projection.
-    A narrower student gets the directions that fit it best.
-    """
-    teacher, student = (functional.normalize(side).double().cpu() for side in (teacher, student))
-    fit = student.T @ teacher
-    # Where the sentences are too few to settle the rotation, this does, and not the rounding errors.
-    fit += 1e-7 * fit.norm() * torch.randn(fit.shape, dtype=fit.dtype, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(fit, full_matrices=False)
-    return (left @ right).float().contiguous()

@@ -12,13 +12,14 @@ from transformers import PreTrainedConfig
 from streamdistill.config.deepspeed import DeepSpeedFile, read_deepspeed_file
 from streamdistill.config.settings import Settings
 from streamdistill.data.corpus import Corpus, RowSource
+from streamdistill.data.pairs.store import PairStore
 from streamdistill.data.sampler import Sampler
 from streamdistill.data.store import TokenStore
 from streamdistill.distributed import hardware
 from streamdistill.distributed.ranks import Ranks
 from streamdistill.engine.languages import unite_languages
 from streamdistill.engine.method import Method, choose_method
-from streamdistill.engine.pair_spec import PairSpec, build_pair_spec, swapped_sources
+from streamdistill.engine.pair_spec import PairSpec, build_pair_spec, check_sides
 from streamdistill.engine.parallel import ModelSizes, ParallelConfig, choose_parallel, fixed_micro_batch_size
 from streamdistill.engine.prepare import Prepared, prepare
 from streamdistill.models import configs
@@ -176,13 +177,8 @@ def rank_spec(settings: Settings, ranks: Ranks, progress: Progress) -> RunSpec:
 
 
 def _check_sides(spec: RunSpec, progress: Progress) -> RunSpec:
-    """Refuse pairs whose languages are swapped, if a sentence teacher would then read the wrong side."""
-    for corpus, problem in (
-        swapped_sources(spec.pairs, spec.corpora, spec.settings, len(spec.union)) if spec.pairs else ()
-    ):
-        if len(spec.settings.sentence_teacher.keys() & corpus.source.languages) == 1:
-            raise UserError(problem)
-        progress.note(problem)
+    if spec.pairs:
+        check_sides(spec.pairs, spec.corpora, spec.settings, len(spec.union), progress)
     return spec
 
 
@@ -210,14 +206,14 @@ def build_spec(
     cached = {name: language.manifest for name, language in languages.items() if language.manifest}
     stores = {name: TokenStore.open(language.folder) for name, language in languages.items() if name not in cached}
     validation = {name: TokenStore.open(spec.validation) for name, spec in languages.items() if spec.validation}
+    all_stores: list[TokenStore | PairStore] = [*stores.values(), *validation.values()]
+    all_stores += [source.store for source in pair_inputs.sources]
 
     init_checkpoint = architecture = find_init_checkpoint(settings)
     tokenizer = choose_tokenizer(settings, init_checkpoint, teachers)
     union = unite_languages(languages, settings, tokenizer.kept, pair_inputs.characters)
     if settings.vocabulary == "used":
-        counts = [store.student_counts for store in (*stores.values(), *validation.values())]
-        counts += [source.store.student_counts for source in pair_inputs.sources]
-        union = union.pruned(np.any(counts, axis=0))
+        union = union.pruned(np.any([store.student_counts for store in all_stores], axis=0))
     if may_give_architecture(settings, teachers.values()):
         existing = {name: teacher for name, teacher in teachers.items() if teacher.exists}
         architecture = choose_backbone(settings, None, _with_weights(existing, cached, settings)).architecture
@@ -257,8 +253,7 @@ def build_spec(
         student=student,
         student_parameters=sizes.student_parameters,
         init_checkpoint=init_checkpoint,
-        stores={store.folder for store in (*stores.values(), *validation.values())}
-        | {source.store.folder for source in pair_inputs.sources},
+        stores={store.folder for store in all_stores},
         validation={name: store.fingerprint for name, store in validation.items()},
         learned=learned,
         pairs=pairs,

@@ -143,19 +143,18 @@ class Trainer:
         if not (updated or in_fp16):
             raise RunError(f"the gradients are not finite at step {step}; lower --lr, or use --precision fp32")
         self.skipped_steps += not updated
-        return (
-            {
-                "step": step,
-                **losses.means(sums, batch.term_weights.numpy(), counts, self.spec.languages, settings.distilled),
-                "lambda": max(schedule.kd_weight(self.spec, language, step) for language in settings.teachers),
-                "lr": self.spec.method.lr * schedule.lr_factor(self.spec, step),
-                "grad_norm": float(norm) if updated else None,
-                "tokens": int(counts[: len(self.spec.languages), losses.HIDDEN].sum()) + batch.pair_tokens,
-                "sequences": {language: batch.sequences[language] for language in settings.teachers},
-            }
-            | ({"pairs": batch.pair_count} if self.spec.pairs else {})
-            | ({"skipped_steps": self.skipped_steps} if in_fp16 else {})
-        )
+        languages, optional = self.spec.languages, dict[str, int]()
+        optional |= {"pairs": batch.pair_count} if self.spec.pairs else {}
+        optional |= {"skipped_steps": self.skipped_steps} if in_fp16 else {}
+        return {
+            "step": step,
+            **losses.means(sums, batch.term_weights.numpy(), counts, languages, settings.distilled),
+            "lambda": max(schedule.kd_weight(self.spec, language, step) for language in settings.teachers),
+            "lr": self.spec.method.lr * schedule.lr_factor(self.spec, step),
+            "grad_norm": float(norm) if updated else None,
+            "tokens": int(counts[: len(languages), losses.HIDDEN].sum()) + batch.pair_tokens,
+            "sequences": {language: batch.sequences[language] for language in settings.teachers},
+        } | optional
 
     def _sum_over_ranks(self, tensor: Tensor) -> Tensor:
         if self.ranks.world_size > 1:

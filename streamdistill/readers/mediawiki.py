@@ -5,6 +5,7 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from streamdistill.readers.common import check_size
+from streamdistill.readers.parsing import feed_xml
 from streamdistill.readers.wikitext import plain_text
 from streamdistill.utils.errors import UserError
 
@@ -18,7 +19,7 @@ class _Dump:
     def __init__(self, name: str, end_revision: Callable[[], object]) -> None:
         self.name, self._end_revision = name, end_revision
         self.articles: list[str] = []
-        self.unfinished = 0  # bytes since the last whole page
+        self.unfinished: int | None = 0  # bytes since the last whole page; None if the last chunk ended one
         self._namespaces: set[str] = set()
         self._page: dict[str, str] = {}
         self._open: list[str] = []
@@ -47,7 +48,7 @@ class _Dump:
                 self.articles.append(plain_text(self._page.get("text", ""), self._namespaces))
             self._page = {}
         if tag in ("revision", "page"):
-            self.unfinished = 0
+            self.unfinished = None
             self._end_revision()
 
     def doctype(self, *_declaration: Any) -> None:
@@ -67,17 +68,10 @@ def read_dump(name: str, stream: IO[bytes], end_revision: Callable[[], object]) 
     `end_revision` is called after each revision of any page, of which there may be many between two articles.
     """
     dump, parser = _Dump(name, end_revision), expat.ParserCreate()
-    parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = dump.start, dump.end
     parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = dump.characters, dump.doctype
-    try:
-        while chunk := stream.read(2**20):
-            dump.unfinished += len(chunk)
-            parser.Parse(chunk)
-            check_size(f"{name}, the page at line {parser.CurrentLineNumber}", dump.unfinished)
-            yield from dump.articles
-            dump.articles.clear()
-        parser.Parse(b"", True)
+    for size in feed_xml(name, parser, stream, 2**20):
+        dump.unfinished = 0 if dump.unfinished is None else dump.unfinished + size
+        check_size(f"{name}, the page at line {parser.CurrentLineNumber}", dump.unfinished)
         yield from dump.articles
-    except expat.ExpatError as error:
-        raise UserError(f"{name}, line {error.lineno} is broken XML ({expat.ErrorString(error.code)})") from None
+        dump.articles.clear()

@@ -1,4 +1,4 @@
-"""CSV and JSON syntax, for both corpora and task data. Each reader has its own rules for headers and fields."""
+"""CSV, JSON and XML syntax, for corpora, pairs and task data. Each reader has its own rules for fields."""
 
 import csv
 import io
@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
-from typing import Any
+from typing import IO, Any
+from xml.parsers import expat
 
 from streamdistill.readers import common
 from streamdistill.utils.errors import UserError, first_line
@@ -188,6 +189,19 @@ class _Window:
 def record_arrays(wrapper: dict[str, Any]) -> list[list[Any]]:
     """Return the object's values that are arrays of objects, as in `{"data": [{…}, …]}`."""
     return [value for value in wrapper.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+
+
+def feed_xml(name: str, parser: Any, stream: IO[bytes], chunk_size: int) -> Iterator[int]:
+    """Pass a stream to an expat parser. Yield each chunk's size once the handlers have seen it, and last 0."""
+    parser.buffer_text = True
+    try:
+        while chunk := stream.read(chunk_size):
+            parser.Parse(chunk)
+            yield len(chunk)
+        parser.Parse(b"", True)
+        yield 0
+    except expat.ExpatError as error:
+        raise UserError(f"{name}, line {error.lineno} is broken XML ({expat.ErrorString(error.code)})") from None
 
 
 def _not_json(name: str, line: int, error: Exception) -> str:

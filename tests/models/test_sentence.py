@@ -4,7 +4,8 @@ import json
 
 import pytest
 import torch
-from sentence_transformers import SentenceTransformer, models
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules as models
 
 from streamdistill import UserError
 from streamdistill.data.pairs.sequences import Sequences

@@ -14,6 +14,7 @@ import numpy as np
 from streamdistill.config.settings import Settings
 from streamdistill.data.pairs.misalignment import describe_misalignment
 from streamdistill.data.pairs.store import PairStore, Tokenized, write_pairs
+from streamdistill.data.passages import in_batches
 from streamdistill.data.prefetch import prefetch
 from streamdistill.data.repeats import RepeatFinder
 from streamdistill.data.store import STUDENT_COUNTS
@@ -26,7 +27,6 @@ from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary.rules import composed
 from streamdistill.vocabulary.union import UnionVocabulary
 
-_BATCH_CHARACTERS, _BATCH_PAIRS = 2_000_000, 20_000
 _LONGEST_SIDE = 50_000  # characters, which is more than any row holds
 
 
@@ -109,22 +109,11 @@ class ParallelText:
     def _reading(self, task: str) -> Iterator[Iterator[list[Pair]]]:
         total = sum(part.size for part in self._parts)
         with self._progress.task(f"{task} pairs of {' and '.join(self.languages)}", total) as advance:
-            yield self._batches(advance)
+            yield in_batches(self._parts, self._cleaned, lambda pair: sum(map(len, pair)), advance)
 
-    def _batches(self, advance: Callable[[float], None]) -> Iterator[list[Pair]]:
-        batch: list[Pair] = []
-        characters = done = 0
-        for part in self._parts:
-            for pair, share_read in part.read():
-                first, second = (" ".join(composed(text[:_LONGEST_SIDE]).split()) for text in pair)
-                batch.append((second, first) if self._is_reversed else (first, second))
-                characters += len(first) + len(second)
-                if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_PAIRS:
-                    yield batch
-                    batch, characters = [], 0
-                    advance(done + share_read * part.size)
-            done += part.size
-        yield batch
+    def _cleaned(self, pair: Pair) -> Iterator[Pair]:
+        first, second = (" ".join(composed(text[:_LONGEST_SIDE]).split()) for text in pair)
+        yield (second, first) if self._is_reversed else (first, second)
 
 
 def taught_side(languages: tuple[str, str], read: Container[str]) -> int | None:

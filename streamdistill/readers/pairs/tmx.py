@@ -5,6 +5,7 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from streamdistill.readers.common import check_size
+from streamdistill.readers.parsing import feed_xml
 from streamdistill.utils.errors import UserError
 
 _CODES = ("bpt", "ept", "it", "ph", "ut")  # these hold the markup of the document that was translated
@@ -52,19 +53,13 @@ class _Memory:
 def read_units(name: str, stream: IO[bytes]) -> Iterator[dict[str, str]]:
     """Yield each translation unit's text by language. The stream is binary, as XML declares its own encoding."""
     memory, parser, unfinished = _Memory(name), expat.ParserCreate(), 0
-    parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = memory.start, memory.end
     parser.CharacterDataHandler, parser.EntityDeclHandler = memory.characters, memory.entity
     try:
-        while chunk := stream.read(2**16):
-            parser.Parse(chunk)
-            unfinished = 0 if memory.units else unfinished + len(chunk)
+        for size in feed_xml(name, parser, stream, 2**16):
+            unfinished = 0 if memory.units else unfinished + size
             check_size(f"{name}, the unit at line {parser.CurrentLineNumber}", unfinished)
             yield from memory.units
             memory.units.clear()
-        parser.Parse(b"", True)
-        yield from memory.units
-    except expat.ExpatError as error:
-        raise UserError(f"{name}, line {error.lineno} is broken XML ({expat.ErrorString(error.code)})") from None
     except (LookupError, ValueError) as error:
         raise UserError(f"{name} declares an encoding that cannot be read ({error}); save it as UTF-8") from None

@@ -150,13 +150,18 @@ def _align_to_backbone(
     shared = sorted(source.trained & backbone.trained)
     (origin, origin_biases), (target, target_biases) = source.select(shared), backbone.select(shared)
     centred, target_centred = origin - origin.mean(dim=0), target - target.mean(dim=0)
-    fit = centred.double().T @ target_centred.double()
-    # Where the shared tokens are too few to settle the rotation, this does, and not the rounding errors.
-    fit += 1e-7 * fit.norm() * torch.randn(fit.shape, dtype=fit.dtype, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(fit, full_matrices=False)
-    rotation = (left @ right).float()
+    rotation = procrustes(centred, target_centred)
     scale = target_centred.norm() / (centred @ rotation).norm()
     return (
         (vectors - origin.mean(dim=0)) @ (scale * rotation) + target.mean(dim=0),
         biases - origin_biases.mean() + target_biases.mean(),
     )
+
+
+def procrustes(origin: Tensor, target: Tensor) -> Tensor:
+    """Return the orthogonal matrix that maps the rows of `origin` nearest to those of `target`."""
+    fit = origin.double().T @ target.double()
+    # Where the rows are too few to settle the rotation, this does, and not the rounding errors.
+    fit += 1e-7 * fit.norm() * torch.randn(fit.shape, dtype=fit.dtype, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(fit, full_matrices=False)
+    return (left @ right).float()
