@@ -206,8 +206,13 @@ class Settings(Checked):
     tlm_share: float = option(0.0, "X", "The share of those that train with translation LM.", ge=0, le=1)
     contrastive_weight: float = option(0.25, "X", "Weight of the contrastive loss on the other rows' pairs.", ge=0)
     sentence_weight: float = option(2.0, "X", "Weight of the distance from the sentence teacher's embeddings.", ge=0)
-    anchor_weight: float = option(
-        1.0, "X", "How far a new language's first embeddings move to those of their translations.", ge=0, le=1
+    anchor_weight: float | None = option(
+        None,
+        "X",
+        "How far a new language's first embeddings move to those of their translations.",
+        "1; 0.4 for those that come from its own teacher",
+        ge=0,
+        le=1,
     )
 
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)

@@ -20,19 +20,21 @@ from streamdistill.student.init.embeddings import procrustes
 from streamdistill.student.model import SENTENCE_MAP, Student
 
 _MAPPED_TOKENS = 2**13
+_ANCHOR_WEIGHT_WITH_TEACHER = 0.4  # a teacher's embeddings are worth keeping, unlike a mean of subwords
 _ALIGNED_LINKS, _ALIGNED_LENGTH = 10_000_000, 256  # a link joins a token with one of the other side
 
 
 def anchors(spec: RunSpec) -> Anchors | None:
     """Return as many pairs as can be aligned in a few seconds, an equal part from each source."""
-    if not (spec.pairs and spec.settings.anchor_weight):
+    if not spec.pairs or (given := spec.settings.anchor_weight) == 0:
         return None
     samples = []
     for corpus in spec.pairs.corpora:
         links = corpus.lengths[:, :TEACHER].clip(max=_ALIGNED_LENGTH).prod(axis=1).mean()
         pairs = corpus.sample(math.ceil(_ALIGNED_LINKS / len(spec.pairs.corpora) / links))
         samples.append((corpus.source.languages, replace(pairs, sides=pairs.sides.truncated(_ALIGNED_LENGTH))))
-    return Anchors(samples, spec.settings.anchor_weight)
+    defaults = {name: _ANCHOR_WEIGHT_WITH_TEACHER if name in spec.embedding_sources else 1.0 for name in spec.corpora}
+    return Anchors(samples, {language: given or default for language, default in defaults.items()})
 
 
 def sentence_map(spec: RunSpec, weights: Weights, teacher: SentenceEncoder, ranks: Ranks) -> Weights:

@@ -15,7 +15,7 @@ from streamdistill.models.sentence import mean_pooling_files
 from tests.support.many_runs import train_all, train_on_ranks
 from tests.support.pairs import DICTIONARY, make_pairs, make_sentence_teacher, pair_values, pairs_of, write_table
 from tests.support.running import CONFIGS, PROGRAM, column, run, spec_of, steps_of, weights_of
-from tests.support.world import as_flags, write_lines
+from tests.support.world import SHAPES, as_flags, write_lines
 
 
 class Notes(Progress):
@@ -177,6 +177,17 @@ def test_anchoring_starts_a_new_languages_words_at_their_translations(world, tmp
     before, after = (torch.cosine_similarity(table[known], table[new]) for table in tables)
     assert before.max() < 0.6 and after.min() > 0.95
     assert torch.equal(tables[0][known], tables[1][known])
+
+
+def test_a_teachers_embeddings_are_anchored_only_part_of_the_way(world, pairs, tmp_path):
+    (student := tmp_path / "student.json").write_text(json.dumps(SHAPES["bert"] | {"max_position_embeddings": 64}))
+    values = world.plain(parallel=pairs["parallel"], init="teachers", student=str(student), lr=0, steps=1)
+    tables = []
+    for weight in (0, None, 1):
+        folder = streamdistill.train(**values, embedding_lr=0, anchor_weight=weight, out=tmp_path / str(weight))
+        tables.append(AutoModel.from_pretrained(folder).get_input_embeddings().weight)
+    assert not torch.allclose(tables[0], tables[2], atol=0.01)
+    torch.testing.assert_close(tables[1], tables[0].lerp(tables[2], 0.4))
 
 
 def test_pairs_that_are_left_out_are_counted_and_none_has_validation_text(world, tmp_path):

@@ -21,38 +21,46 @@ _DOUBT = 0.3  # a token's own embedding counts as so many links
 
 class Anchors(NamedTuple):
     samples: Sequence[tuple[tuple[str, str], Pairs]]  # of each source, after its languages
-    weight: float
+    weights: Mapping[str, float]  # of each language
 
 
 def anchor(embeddings: Tensor, is_new: NDArray[np.bool_], anchors: Anchors, text: Mapping[str, Rows]) -> None:
-    """Move embeddings up to `weight` of the way to the mean of the known tokens that they are linked to.
+    """Move embeddings towards the mean of the known tokens that they are linked to.
 
+    A token moves at most as far as the weight of the language that uses it most.
     `is_new` marks the tokens that the backbone lacks, and `text` is a sample of each corpus.
     """
-    size, moves = len(embeddings), _foreign_tokens(is_new, anchors, text)
+    size = len(embeddings)
+    frequencies = _frequencies(anchors, text, size)
+    moves = _foreign_tokens(is_new, frequencies)
+    weights = np.array([anchors.weights[language] for language in text])[frequencies.argmax(axis=0)]
     first, second, counts = link_counts(Pairs.concatenate([pairs for _, pairs in anchors.samples]), size)
     tokens, translations, counts = np.append(first, second), np.append(second, first), np.tile(counts, 2)
     used = moves[tokens] & ~moves[translations]
     tokens, translations, counts = tokens[used], translations[used], counts[used]
     totals = np.bincount(tokens, counts, size)
-    steps = anchors.weight * totals / (totals + _DOUBT)
+    steps = weights * totals / (totals + _DOUBT)
     shares = counts**2 / np.bincount(tokens, counts**2)[tokens]  # squared, to favour the sure links over the stray ones
     indices, values = torch.from_numpy(np.stack([tokens, translations])), torch.from_numpy(shares).float()
     links = torch.sparse_coo_tensor(indices, values, (size, size), check_invariants=False)
     embeddings.lerp_(links @ embeddings, torch.from_numpy(steps).float()[:, None])
 
 
-def _foreign_tokens(is_new: NDArray[np.bool_], anchors: Anchors, text: Mapping[str, Rows]) -> NDArray[np.bool_]:
-    """Mark the new tokens, and the old ones that only a new language uses: the backbone knows them in other senses."""
-    counts = {language: np.bincount(rows.true_ids().ravel(), minlength=len(is_new)) for language, rows in text.items()}
+def _frequencies(anchors: Anchors, text: Mapping[str, Rows], vocab_size: int) -> NDArray[np.float64]:
+    """Return each token's share of each language's text and pairs, as [languages, vocabulary]."""
+    counts = {language: np.bincount(rows.true_ids().ravel(), minlength=vocab_size) for language, rows in text.items()}
     for languages, pairs in anchors.samples:
         for side, language in enumerate(languages):
-            counts[language] += np.bincount(pairs.side(side).tokens, minlength=len(is_new))
-    frequencies = {language: own / own.sum() for language, own in counts.items()}
-    known = [own for own in frequencies.values() if own[is_new].sum() < _NEW_SHARE]
-    if not known:
+            counts[language] += np.bincount(pairs.side(side).tokens, minlength=vocab_size)
+    return np.stack([own / own.sum() for own in counts.values()])
+
+
+def _foreign_tokens(is_new: NDArray[np.bool_], frequencies: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Mark the new tokens, and the old ones that only a new language uses: the backbone knows them in other senses."""
+    known = frequencies[frequencies[:, is_new].sum(axis=1) < _NEW_SHARE]
+    if not len(known):
         return is_new
-    return is_new | (np.max([*frequencies.values()], axis=0) > _FREQUENCY_RATIO * np.max(known, axis=0))
+    return is_new | (frequencies.max(axis=0) > _FREQUENCY_RATIO * known.max(axis=0))
 
 
 def link_counts(pairs: Pairs, vocab_size: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]:
