@@ -26,7 +26,7 @@ def test_an_interrupted_build_leaves_nothing_to_trust(tokenize, tmp_path, monkey
 
     path = write_lines(tmp_path / "a.txt", ["dar"])
     with monkeypatch.context() as patch:
-        patch.setattr("streamdistill.data.text.write_json", interrupt)
+        patch.setattr("streamdistill.data.work_folder.write_json", interrupt)
         with pytest.raises(KeyboardInterrupt):
             tokenize(path)
     assert tokenize(path).documents == 1
