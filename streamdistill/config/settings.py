@@ -210,7 +210,7 @@ class Settings(Checked):
         None,
         "X",
         "How far a new language's first embeddings move to those of their translations.",
-        "1; 0.4 for those that come from its own teacher",
+        "0.6; 0.4 for those that come from its own teacher",
         ge=0,
         le=1,
     )

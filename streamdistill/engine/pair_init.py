@@ -20,7 +20,8 @@ from streamdistill.student.init.embeddings import procrustes
 from streamdistill.student.model import SENTENCE_MAP, Student
 
 _MAPPED_TOKENS = 2**13
-_ANCHOR_WEIGHT_WITH_TEACHER = 0.4  # a teacher's embeddings are worth keeping, unlike a mean of subwords
+# All the way would erase what the first embeddings know of a word's form, and those from a teacher know more.
+_ANCHOR_WEIGHT, _ANCHOR_WEIGHT_WITH_TEACHER = 0.6, 0.4
 _ALIGNED_LINKS, _ALIGNED_LENGTH = 10_000_000, 256  # a link joins a token with one of the other side
 
 
@@ -33,7 +34,8 @@ def anchors(spec: RunSpec) -> Anchors | None:
         links = corpus.lengths[:, :TEACHER].clip(max=_ALIGNED_LENGTH).prod(axis=1).mean()
         pairs = corpus.sample(math.ceil(_ALIGNED_LINKS / len(spec.pairs.corpora) / links))
         samples.append((corpus.source.languages, replace(pairs, sides=pairs.sides.truncated(_ALIGNED_LENGTH))))
-    defaults = {name: _ANCHOR_WEIGHT_WITH_TEACHER if name in spec.embedding_sources else 1.0 for name in spec.corpora}
+    defaults = dict.fromkeys(spec.corpora, _ANCHOR_WEIGHT)
+    defaults |= dict.fromkeys(spec.embedding_sources, _ANCHOR_WEIGHT_WITH_TEACHER)
     return Anchors(samples, {language: given or default for language, default in defaults.items()})
 
 

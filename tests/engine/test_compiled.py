@@ -169,7 +169,9 @@ def test_padding_has_no_weight(world, tmp_path, monkeypatch):
     monkeypatch.setattr(compiler.torch, "compile", lambda function, **_options: function)
     padded, collate = [], Collator.__call__
     monkeypatch.setattr(
-        Collator, "__call__", lambda self, batches: padded.append((batches, collate(self, batches))) or padded[-1][1]
+        Collator,
+        "__call__",
+        lambda self, batches, pairs: padded.append((batches, collate(self, batches, pairs))) or padded[-1][1],
     )
     for name, changes in {
         "tail": {"targets": "tail", "micro_batch_size": 4},

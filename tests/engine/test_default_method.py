@@ -106,7 +106,7 @@ def dense(values):
             states = roberta_features(model, output).flatten(0, 1)[sample.teacher.positions]
         scale = states.mean(0), states.std(0, correction=0) + 1e-4
         teachers[language] = model, AutoTokenizer.from_pretrained(folder), *scale
-    start = init_weights(spec, hidden_samples(spec, spec.load_teachers(join().device), {}, join().device), join())
+    start = init_weights(spec, hidden_samples(spec, spec.load_teachers(join().device), {}, join().device), None, join())
     student = stock_model(spec.student, start)
     projections = {
         language: [start[f"projections.{number}.{part}"].clone().requires_grad_() for part in ("weight", "bias")]

@@ -168,15 +168,16 @@ def test_anchoring_starts_a_new_languages_words_at_their_translations(world, tmp
     values = world.continued("bert", teachers="aa=none,bb=none", corpus=corpus, extend_vocab="bb=60", lr=0, steps=1)
     values |= {"parallel": f"aa,bb={write_table(tmp_path / 'a.tsv', make_pairs(300))}", "embedding_lr": 0}
     tables = []
-    for weight in (0, 1):
+    for weight in (0, 1, None):
         folder = streamdistill.train(**values, anchor_weight=weight, out=tmp_path / str(weight))
         tables.append(AutoModel.from_pretrained(folder).get_input_embeddings().weight)
     known, new = (
         AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids([*side]) for side in zip(*words, strict=True)
     )
-    before, after = (torch.cosine_similarity(table[known], table[new]) for table in tables)
+    before, after = (torch.cosine_similarity(table[known], table[new]) for table in tables[:2])
     assert before.max() < 0.6 and after.min() > 0.95
     assert torch.equal(tables[0][known], tables[1][known])
+    torch.testing.assert_close(tables[2], tables[0].lerp(tables[1], 0.6))
 
 
 def test_a_teachers_embeddings_are_anchored_only_part_of_the_way(world, pairs, tmp_path):
