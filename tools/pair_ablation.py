@@ -31,10 +31,15 @@ STARTS: dict[str, dict[str, Any]] = {
 SIZE: dict[str, Any] = {"student": "mini", "vocabulary": "used", "batch_size": 16, "seq_len": 64}
 
 
-def variants(data: Path, language: str) -> dict[str, dict[str, Any]]:
+def variants(data: Path, language: str, anchor_weight: float | None = None) -> dict[str, dict[str, Any]]:
     sentences = f"{language},en={data}/parallel/ntrex.{language},{data}/parallel/ntrex.en"
     dictionary = f"en,{language}={data}/parallel/dictionary.en-{language}.tsv"
-    pairs = {"parallel": [sentences, dictionary], "parallel_share": 0.5, "sentence_teacher": f"en={SENTENCE_TEACHER}"}
+    pairs: dict[str, Any] = {
+        "parallel": [sentences, dictionary],
+        "parallel_share": 0.5,
+        "sentence_teacher": f"en={SENTENCE_TEACHER}",
+    }
+    pairs["anchor_weight"] = anchor_weight
     return {
         "defaults": pairs,
         "no pairs": {},
@@ -56,7 +61,14 @@ def retrieval_file(data: Path, language: str, out: Path) -> str:
     return str(path)
 
 
-def main(data: Path, language: str, out: Annotated[Path, typer.Option()], steps: int = 200, seed: int = 0) -> None:
+def main(
+    data: Path,
+    language: str,
+    out: Annotated[Path, typer.Option()],
+    steps: int = 200,
+    seed: int = 0,
+    anchor_weight: float | None = None,
+) -> None:
     """Run the ablation, and print its table."""
     out.mkdir(parents=True, exist_ok=True)
     corpus = {name: data / "corpora" / f"{name}.jsonl.gz" for name in (language, "en")}
@@ -69,7 +81,7 @@ def main(data: Path, language: str, out: Annotated[Path, typer.Option()], steps:
         TaskSettings(task="classify", data=f"{data}/tasks/topic-en", test_data=tests, **topic),
     )
     with terminal_progress() as progress:
-        for name, values in variants(data, language).items():
+        for name, values in variants(data, language, anchor_weight).items():
             streamdistill.train(**shared | values, out=runs[name], progress=progress)
         suite = Suite(model={name: str(run) for name, run in runs.items()}, tasks=tasks)
         results = streamdistill.evaluate(suite, progress=progress).results
