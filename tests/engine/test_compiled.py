@@ -171,7 +171,7 @@ def test_padding_has_no_weight(world, tmp_path, monkeypatch):
     monkeypatch.setattr(
         Collator,
         "__call__",
-        lambda self, batches, pairs: padded.append((batches, collate(self, batches, pairs))) or padded[-1][1],
+        lambda self, batches, *pairs: padded.append((batches, collate(self, batches, *pairs))) or padded[-1][1],
     )
     for name, changes in {
         "tail": {"targets": "tail", "micro_batch_size": 4},
