@@ -1,7 +1,7 @@
 """Merge monolingual BERTs into one multilingual student, distilled from live teachers."""
 
 from streamdistill.analysis.bench.figures import Prices
-from streamdistill.api import bench, cache, evaluate, export, plan, prepare, report, train
+from streamdistill.api import bench, cache, evaluate, export, parse, plan, prepare, report, train
 from streamdistill.config.settings import Settings
 from streamdistill.utils.errors import RunError, Stopped, UserError
 from streamdistill.utils.progress import Progress
@@ -17,6 +17,7 @@ __all__ = [
     "cache",
     "evaluate",
     "export",
+    "parse",
     "plan",
     "prepare",
     "report",

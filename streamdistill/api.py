@@ -1,7 +1,7 @@
 """The commands as functions. Each takes `Settings`, or its fields as keywords, and imports PyTorch when called."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +63,7 @@ def evaluate(
     suite: Suite | Path | str | None = None,
     *,
     predictions: Path | str | None = None,
+    save: Path | str | None = None,
     progress: Progress | None = None,
     **values: Any,
 ) -> Evaluation:
@@ -70,12 +71,20 @@ def evaluate(
     if isinstance(suite, Suite) and values:
         raise TypeError("give either a Suite or keywords")
     suite = suite if isinstance(suite, Suite) else Suite.load(suite, **values)
-    from streamdistill.evaluation import runner
     from streamdistill.outputs.commands import check_evaluate
 
-    folder = Path(predictions) if predictions else None
-    check_evaluate(suite, folder)
-    return runner.evaluate(suite, folder, progress or Progress())
+    predicted, saved = (Path(folder) if folder else None for folder in (predictions, save))
+    check_evaluate(suite, predicted, saved)
+    from streamdistill.evaluation import runner
+
+    return runner.evaluate(suite, predicted, saved, progress or Progress())
+
+
+def parse(model: Path | str, sentences: Iterable[Sequence[str]]) -> list[list[tuple[int, str]]]:
+    """Parse lists of words with what `evaluate --task parse --save` kept. Return each word's head and relation."""
+    from streamdistill.evaluation.predicting import parse_sentences
+
+    return parse_sentences(Path(model).expanduser(), sentences)
 
 
 def report(*runs: Path | str, evaluations: Iterable[Path | str] = (), out: Path | str = REPORT) -> Path:
@@ -114,4 +123,7 @@ def bench(
 
 
 def _settings(settings: Settings | None, values: dict[str, Any]) -> Settings:
-    return Settings.load(**((settings.given() if settings else {}) | values))
+    from streamdistill.outputs.missing import check_training_paths
+
+    check_training_paths(settings := Settings.load(**((settings.given() if settings else {}) | values)))
+    return settings

@@ -17,7 +17,7 @@ import typer
 
 from streamdistill.distributed import hardware
 from streamdistill.readers.common import Reading
-from streamdistill.readers.sources import find_parts
+from streamdistill.readers.sources import read_documents
 
 _WARM_UP = 0.1  # of the run, as streamdistill has in a short one
 
@@ -37,8 +37,7 @@ def train(
     """Train until `on_step`, which returns the share of the run that is done, says 1. Return the steps taken."""
     transformers.set_seed(1)
     tokenizer, device = transformers.AutoTokenizer.from_pretrained(name), hardware.local_device()
-    parts = find_parts((corpus,), Reading())
-    ids = [*chain.from_iterable(tokenizer(text).input_ids for part in parts for text, _ in part.read())]
+    ids = [*chain.from_iterable(tokenizer(text).input_ids for text in read_documents(corpus, Reading()))]
     rows = [{"input_ids": ids[start : start + seq_len]} for start in range(0, len(ids) - seq_len + 1, seq_len)]
     precision, callback = hardware.choose_precision("auto", device), _EachStep(on_step)
 

@@ -20,7 +20,7 @@ from streamdistill.cli.output import save_json
 from streamdistill.cli.terminal import terminal_progress
 from streamdistill.config import presets
 from streamdistill.config.fields import read_toml
-from streamdistill.evaluation import tables
+from streamdistill.evaluation import formats
 from streamdistill.evaluation.protocol import Suite, TaskSettings
 from streamdistill.evaluation.results import Evaluation
 from streamdistill.runs.folder import read_run
@@ -126,7 +126,7 @@ def main(
         models = train_all(scale, given, corpora, common, out, progress)
         evaluation = streamdistill.evaluate(Suite(model=models, reference=TEACHER, tasks=sets), progress=progress)
         save_json(out / "evaluation.json", evaluation.as_json())
-        write_output(out / "results.md", tables.as_markdown(evaluation))
+        write_output(out / "results.md", formats.as_markdown(evaluation))
         draw_curves(evaluation, scale, out)
         runs = [out / name for name in models if name != TEACHER]
         report = streamdistill.report(*runs, evaluations=[out / "evaluation.json"], out=out / "report.html")

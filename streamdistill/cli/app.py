@@ -11,17 +11,22 @@ from typing import Annotated
 import typer
 
 from streamdistill.cli import bench, commands, demo, evaluate, plan
+from streamdistill.cli.options import Command
 from streamdistill.cli.terminal import make_console, printable
 from streamdistill.utils.errors import RankError, RanksRefused, RunError, Stopped, UserError
+from streamdistill.utils.startup import spare_garbage_collection
 
 _SECONDS_FOR_RANK_0 = 30
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    *(demo.demo, plan.plan, commands.prepare, commands.train, commands.export),
-    *(evaluate.evaluate, commands.report, commands.cache, bench.bench),
-):
-    app.command()(command)
+_COMMANDS: dict[str, list[Command]] = {
+    "Train": [demo.demo, plan.plan, commands.prepare, commands.train],
+    "Evaluate and publish": [evaluate.evaluate, commands.report, commands.export],
+    "Store the teachers' predictions": [commands.cache, bench.bench],
+}
+for panel, of_panel in _COMMANDS.items():
+    for command in of_panel:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -40,6 +45,8 @@ def _program(
 
 
 def main() -> None:
+    spare_garbage_collection()
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # or each retry of a download gets a line
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a λ must not end a run whose log is ASCII
     # Where streamdistill starts the launcher it blocks these, and the ranks inherit that.

@@ -18,7 +18,7 @@ from streamdistill.outputs import kinds
 from streamdistill.outputs.kinds import Output
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import real_path, write_output
-from streamdistill.utils.units import size
+from streamdistill.utils.units import duration, size
 
 _Sequences = Annotated[
     list[str] | None, typer.Option(metavar="LANG=N", help="The whole corpus's rows, where --corpus is a sample of it.")
@@ -41,7 +41,7 @@ def bench(
     months: Annotated[float, typer.Option(metavar="X", help="How long the cache would be kept.")] = Prices.months,
     json: JsonFile = None,
 ) -> None:
-    """Weigh a cache's storage against live teachers' compute: measured here, projected to your run."""
+    """Tell whether live teachers or a cache are cheaper for your run, by timing both on this machine."""
     counts = dict(map(_count, sequences or []))
     folder = settings.out or Path("runs", "-".join(["bench", *settings.teachers]))
     figures, chart = folder / "bench.json", folder / "bench.png"
@@ -62,7 +62,8 @@ def bench(
         for path in (json, figures):
             save_json(path, asdict(result))
         write_output(chart, draw_chart(result))
-        progress.note(f"the figures are in {figures}, and the chart is {chart}")
+        progress.note(f"the figures are in {figures}, and the chart is {chart}; ± is a standard deviation")
+        progress.note("\n".join(["", *result.verdict]))
 
 
 def _count(entry: str) -> tuple[str, int]:
@@ -82,7 +83,7 @@ def _measured_tables(measured: Measured) -> Iterator[Table]:
                 "teachers": name,
                 "tokenization": step.tokenization,
                 "compiled": "yes" if step.compiled else "no",
-                "seconds": f"{step.seconds:.3f}",
+                "seconds": f"{step.seconds:.3f} ± {step.std_seconds:.3f}",
                 "tokens/s": f"{rows * measured.seq_len / step.seconds:,.0f}",
                 "peak memory": size(step.peak_memory),
                 "steps timed": str(step.timed_steps),
@@ -96,9 +97,10 @@ def _measured_tables(measured: Measured) -> Iterator[Table]:
             {
                 "language": name,
                 "rows": str(language.sample_rows),
-                "scoring": f"{language.scoring_tokens_per_second:,.0f}",
-                "writing": f"{language.writing_tokens_per_second:,.0f}",
-                "reading": f"{language.reading_tokens_per_second:,.0f}",
+                **{
+                    work: f"{getattr(language, f'{work}_tokens_per_second'):,.0f} ± {spread:.0%}"
+                    for work, spread in language.spreads.items()
+                },
                 "bytes a token": f"{language.bytes_per_token:.2f}",
             }
             for name, language in languages
@@ -138,17 +140,11 @@ def _figures(outlook: Outlook) -> dict[str, str]:
     }
     return {
         "sequences": f"{outlook.sequences:,}",
-        "a live run": _duration(outlook.live_seconds),
-        "a cached run": _duration(outlook.cached_seconds),
-        "making the cache": _duration(outlook.caching_seconds),
+        "a live run": duration(outlook.live_seconds),
+        "a cached run": duration(outlook.cached_seconds),
+        "making the cache": duration(outlook.caching_seconds),
         "its size": size(outlook.cache_bytes),
         **{label: f"{cost:,.2f}" for label, cost in costs.items() if cost is not None},
-        "students until it pays": str(outlook.students_to_pay or "never"),
+        "runs until it pays": str(outlook.students_to_pay or "never"),
         "uses of each static mask": f"{outlook.mask_repeats:,.2f}",
     }
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -14,8 +14,8 @@ _PREPARE_FLAGS = INPUT_FLAGS | {"validation", "cache", "recipe", "init", "tokeni
 _PREPARE_FLAGS |= {"parallel", "sentence_teacher"}
 _CACHE_FLAGS = INPUT_FLAGS | {"seq_len", "mask_rate", "seed", "top_k", "devices", "precision"}
 _CACHE_HELP = {
-    "mask_passes": "Masks to store for each row. Default: 1.",
-    "micro_batch_size": "Rows in one call of a teacher.",
+    "mask_passes": "Masks to store for each sequence. Default: 1.",
+    "micro_batch_size": "Sequences in one call of a teacher.",
     "out": "The cache folder. Default: cache.",
 }
 _EVALUATION_HELP = "Also show what `evaluate --json` wrote. Repeats. A run's own evaluation*.json is shown anyway."

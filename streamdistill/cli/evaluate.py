@@ -10,8 +10,9 @@ from streamdistill import api
 from streamdistill.cli.options import field_flags, with_flags
 from streamdistill.cli.output import save_json, table
 from streamdistill.cli.terminal import terminal_progress
-from streamdistill.evaluation import tables
+from streamdistill.evaluation import formats, tables
 from streamdistill.evaluation.merging import merged
+from streamdistill.evaluation.paths import outcomes_folder
 from streamdistill.evaluation.protocol import Suite, TaskSettings
 from streamdistill.evaluation.results import Evaluation
 from streamdistill.outputs import kinds
@@ -44,9 +45,11 @@ def evaluate(
     predictions: Annotated[
         Path | None, _output("--predictions", "DIR", "Each test example with its prediction.")
     ] = None,
+    save: Annotated[
+        Path | None, _output("--save", "DIR", "The fine-tuned model that did best on dev, ready for pipeline().")
+    ] = None,
 ) -> None:
-    """Fine-tune and score encoders as the thesis does. The same command continues after an interruption."""
-    from streamdistill.evaluation.trials import Outcomes
+    """Fine-tune and score encoders on tasks. The same command continues after an interruption."""
     from streamdistill.outputs.commands import check_evaluate
 
     files = {
@@ -56,22 +59,21 @@ def evaluate(
         "--latex": (latex, kinds.is_latex),
     }
     outputs = [Output(flag, path, kind) for flag, (path, kind) in files.items() if path]
-    check_evaluate(suite, predictions, outputs, context.params["suite"])
+    check_evaluate(suite, predictions, save, outputs, context.params["suite"])
     _stored(json)  # what cannot be added to is refused before the work
     with terminal_progress() as progress:
-        result = api.evaluate(suite, predictions=predictions, progress=progress)
+        result = api.evaluate(suite, predictions=predictions, save=save, progress=progress)
         progress.close()
-        grids = [(name, tables.grid(result, only=name)) for name in result.protocol]
-        for title, grid in (*grids, *tables.transfer_grids(result).items()):
+        for grid in (*(tables.grid(result, only=name) for name in result.protocol), *tables.further_grids(result)):
             rows = (dict(zip(grid.header, row, strict=True)) for row in grid.rows)
             progress.console.print()
-            progress.console.print(table(title, rows, grid.labels))
-        for note in tables.notes(result):
-            progress.note(note)
-        with FileLock(Outcomes(suite.work_folder).folder / ".lock"):  # jobs that share a file may end together
+            progress.console.print(table(grid.title, rows, grid.labels))
+            for note in grid.notes:
+                progress.note(note)
+        with FileLock(outcomes_folder(suite.work_folder) / ".lock"):  # jobs that share a file may end together
             earlier = _stored(json)
             save_json(json, (merged(earlier, result, progress) if earlier else result).as_json())
-    for file, render in ((markdown, tables.as_markdown), (csv, tables.as_csv), (latex, tables.as_latex)):
+    for file, render in ((markdown, formats.as_markdown), (csv, formats.as_csv), (latex, formats.as_latex)):
         if file:
             write_output(file, render(result))
 

@@ -14,8 +14,16 @@ from streamdistill.config.languages import BY_LANGUAGE, READING_OPTIONS
 from streamdistill.config.settings import Settings
 
 INPUT_FLAGS = {"teachers", "trust_remote_code", "corpus", *READING_OPTIONS, "work_dir"}
-_PANELS = {"teachers": "Teachers and text", "recipe": "Method", "parallel": "Pairs of translations"}
-_PANELS |= {"devices": "Hardware", "out": "Files and logs"}
+_PANELS = {
+    "teachers": "Teachers and corpora",
+    "seq_len": "Sequences and sampling",
+    "recipe": "Student and vocabulary",
+    "mask_rate": "Masking and loss",
+    "steps": "Optimizer",
+    "parallel": "Parallel text",
+    "devices": "Hardware",
+    "out": "Files and logs",
+}
 
 Command = Callable[..., None]
 JsonFile = Annotated[
@@ -33,7 +41,14 @@ def with_settings(
     """
 
     flags = {"config": _ConfigFile} | field_flags(Settings, _PANELS, BY_LANGUAGE, shown, helps)
-    return with_flags(flags, Settings.load)
+    return with_flags(flags, _checked_settings)
+
+
+def _checked_settings(**given: Any) -> Settings:
+    from streamdistill.outputs.missing import check_training_paths
+
+    check_training_paths(settings := Settings.load(**given))
+    return settings
 
 
 def with_flags(flags: Mapping[str, Any], load: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -7,9 +7,11 @@ from typing import Any
 
 from rich import box
 from rich.table import Column, Table
+from rich.text import Text
 
 from streamdistill.cli.terminal import printable
 from streamdistill.utils.files import write_output
+from streamdistill.utils.markup import Bold
 
 
 def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table:
@@ -28,7 +30,7 @@ def table(title: str, rows: Iterable[Mapping[str, str]], left: int = 1) -> Table
         min_width=len(title),
     )
     for row in rows:
-        result.add_row(*map(printable, row.values()))
+        result.add_row(*(Text(printable(cell), "bold" if isinstance(cell, Bold) else "") for cell in row.values()))
     return result
 
 

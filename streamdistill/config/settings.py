@@ -77,7 +77,7 @@ class Settings(Checked):
     teachers: dict[str, str] = option(
         ...,
         "LANG[=MODEL],…",
-        f"Presets ({', '.join(presets.TEACHERS)}), or a language with a Hub id, a folder or none.",
+        f"Each language's teacher: a Hub id, a folder or none. {', '.join(presets.TEACHERS)} have a preset.",
     )
     trust_remote_code: bool = option(False, "", TRUST_HELP)
     corpus: dict[str, tuple[str, ...]] = option(
@@ -86,28 +86,36 @@ class Settings(Checked):
     validation: dict[str, tuple[str, ...]] = option(
         {}, "LANG=SOURCE", "Validate on this text, read as the corpus is. Repeats.", "1% of the corpus"
     )
-    cache: Path | None = option(None, "DIR", "Take the languages that it has from a cache, and its settings too.")
+    cache: Path | None = option(None, "DIR", "Train from what `streamdistill cache` stored, with its settings.")
     text_field: dict[str, str] = option(
         {EVERY_LANGUAGE: "text"}, "[LANG=]NAME", "The field or column of a document's text, or its number from 1."
     )
     encoding: dict[str, Encoding] = option(
-        {EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "That of corpus files; for pairs, LANG,LANG=NAME."
+        {EVERY_LANGUAGE: "utf-8"}, "[LANG=]NAME", "The corpus files' encoding; for parallel text, LANG,LANG=NAME."
     )
     documents: dict[str, Literal["auto", "lines", "paragraphs"]] = option(
         {EVERY_LANGUAGE: "auto"},
         "[LANG=]KIND",
-        "In plain text: lines, or paragraphs between blank lines. auto: a known layout, or else lines.",
+        "What a document is in plain text: lines or paragraphs. auto also recognises formats such as Leipzig's.",
     )
     max_text: dict[str, ByteSize] = option({}, "[LANG=]SIZE", "Use a sample of this much text, such as 100MB. Repeats.")
-    seq_len: int = option(512, "N", "Tokens in a row.", ge=3)
+    seq_len: int = option(512, "N", "Tokens in a training sequence (a row of a batch).", ge=3)
     alpha: float = option(0.7, "X", "Sampling exponent: 1 follows corpus sizes, 0 treats languages alike.", ge=0)
-    share: dict[str, float] = option({}, "LANG=X", "Fix a language's share of rows; α divides the rest. Repeats.")
+    share: dict[str, float] = option(
+        {}, "LANG=X", "Fix a language's share of a batch; --alpha divides the rest. Repeats."
+    )
     seed: int = option(0, "N", "Seeds the weights, the order of rows, the masks and dropout.", ge=0, lt=2**63)
     format_version: int = option(
-        FORMAT_VERSION, "N", "A stopped run keeps its own, and so its tokenizer and defaults.", ge=1, le=FORMAT_VERSION
+        FORMAT_VERSION,
+        "N",
+        "1 gives the first release's tokenizer and defaults. A stopped run keeps its own.",
+        ge=1,
+        le=FORMAT_VERSION,
     )
 
-    recipe: Literal["thesis"] | None = option(None, "thesis", "The published method. A flag beside it wins.")
+    recipe: Literal["thesis"] | None = option(
+        None, "thesis", "MergeDistill as in Chaudhary's thesis (2023). Other flags override it."
+    )
     student: str = option(
         "base", "SIZE|FILE", "base, small, mini, tiny, or a BERT config file.", "base; with --init MODEL, its size"
     )
@@ -117,11 +125,11 @@ class Settings(Checked):
     tokenization: Literal["teacher", "student"] = option(
         _default_tokenization,
         "teacher|student",
-        "Whose tokens the student trains on.",
+        "Train on the student's own tokenization, or on each teacher's.",
         "student; with a cache, teacher",
     )
     vocabulary: Literal["union", "used"] = option(
-        "union", "union|used", "All tokens, or those that the corpora use and every character."
+        "union", "union|used", "Keep all tokens, or only those in the corpora and single characters."
     )
     extend_vocab: dict[str, Annotated[int, Field(ge=1, le=1_000_000)]] = option(
         {}, "LANG=N", "Learn N new tokens from a language's corpus. Repeats.", "up to 30,000 if it has no vocabulary"
@@ -129,42 +137,47 @@ class Settings(Checked):
     mask_rate: float = option(
         _default_mask_rate,
         "X",
-        "Share of a row's ordinary tokens to mask.",
-        "0.3; 0.15 of teachers' tokens",
+        "Share of the tokens to mask.",
+        "0.3; 0.15 with --tokenization teacher",
         gt=0,
         le=1,
     )
-    mask_passes: int | None = option(None, "N", "Reuse N masks per row.", "always fresh", ge=1)
+    mask_passes: int | None = option(
+        None, "N", "Static masking, with N masks for each sequence.", "dynamic masking", ge=1
+    )
     targets: Literal["topk", "tail"] = option(
         _default_targets,
         "topk|tail",
-        "A softmax over the top k, or their true probabilities with the rest as one class.",
+        "topk: a softmax over the teacher's top k. tail: their probabilities, with all other tokens as one class.",
         "tail",
     )
     top_k: int = option(8, "N", "Teacher predictions kept for each masked token.", ge=1)
     kd_weight: KdWeight | dict[str, KdWeight] = option(
         _default_kd_weight,
         "[LANG=]auto|anneal|X",
-        "Weight λ of the distillation loss: by how often a corpus is read, from 1 to 0, or a constant. Repeats.",
+        "Weight λ of distillation. auto: 0.6, more for a small corpus. anneal: from 1 to 0. 0 turns it off. Repeats.",
         "auto",
     )
     loss_weight: dict[str, Annotated[float, Field(gt=0)]] = option(
-        {}, "[LANG=]X", "How much a language's tokens count in the loss. Repeats.", "1; more if rare and distilled"
+        {},
+        "[LANG=]X",
+        "How much a language's tokens count in the loss. Repeats.",
+        "1; more for a rare language with a teacher",
     )
     hidden_weight: float | None = option(
         _default_hidden_weight,
         "X",
         "Weight, times λ, of matching the live teachers' hidden states.",
-        "10; for a whole --init MODEL, 0",
+        "10; 0 with an --init MODEL that is not shrunk",
         ge=0,
     )
     steps: int = option(250_000, "N", "Optimizer steps.", ge=1)
-    batch_size: int = option(128, "N", "Rows in a step, over all devices.", ge=1)
-    lr: float | None = option(None, "X", "Peak learning rate of AdamW.", "by the student's size and start", ge=0)
+    batch_size: int = option(128, "N", "Sequences in a step, over all devices.", ge=1)
+    lr: float | None = option(None, "X", "Peak learning rate of AdamW.", "1e-4 to 1e-3; `plan` shows it", ge=0)
     embedding_lr: float | None = option(
         None,
         "X",
-        "That of token embeddings, biases and norms.",
+        "Learning rate of token embeddings, biases and norms.",
         "10 × --lr, up to 3e-3; from random weights, --lr",
         ge=0,
     )
@@ -183,8 +196,8 @@ class Settings(Checked):
     init_decay: float | None = option(
         None,
         "X",
-        "Decay to the initial weights: X / steps of the way a step.",
-        "12 for a teacher with little text",
+        "Weight decay towards the initial weights, by X / steps in each step. It limits forgetting.",
+        "12 if the student starts as the teacher of a small corpus, else 0",
         ge=0,
     )
     clip_norm: float = option(1.0, "X", "Largest gradient norm; 0 turns clipping off.", ge=0)
@@ -201,22 +214,22 @@ class Settings(Checked):
         {}, "LANG=MODEL", "A sentence encoder whose embedding of this language's side both sides learn."
     )
     parallel_share: float | None = option(
-        None, "X", "The share of a batch's rows that hold pairs.", "0.25; less for few pairs in a long run", gt=0, lt=1
+        None, "X", "The share of a batch that is parallel text.", "0.25; less for few pairs in a long run", gt=0, lt=1
     )
-    tlm_share: float = option(0.0, "X", "The share of those that train with translation LM.", ge=0, le=1)
-    contrastive_weight: float = option(0.25, "X", "Weight of the contrastive loss on the other rows' pairs.", ge=0)
+    tlm_share: float = option(0.0, "X", "The share of the parallel text that trains with translation LM.", ge=0, le=1)
+    contrastive_weight: float = option(0.25, "X", "Weight of the contrastive loss between translations.", ge=0)
     sentence_weight: float = option(2.0, "X", "Weight of the distance from the sentence teacher's embeddings.", ge=0)
     anchor_weight: float | None = option(
         None,
         "X",
-        "How far a new language's first embeddings move to those of their translations.",
+        "How far a new language's initial embeddings move to those of their translations.",
         "0.6; 0.4 for those that come from its own teacher",
         ge=0,
         le=1,
     )
 
     devices: int | None = option(None, "N", "Ranks to launch, also on CPU.", "all visible GPUs, or 1", ge=1)
-    micro_batch_size: int | None = option(None, "N", "Rows in one forward pass on a device.", "what fits", ge=1)
+    micro_batch_size: int | None = option(None, "N", "Sequences in one forward pass on a device.", "what fits", ge=1)
     precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "For student and teachers.")
     activations: Literal["keep", "recompute"] = option(
         "keep", "keep|recompute", "Recomputing (activation checkpointing) trades time for memory."
@@ -228,7 +241,7 @@ class Settings(Checked):
     deepspeed: Path | None = option(None, "FILE", "A DeepSpeed config, such as those in configs/deepspeed.")
 
     out: Path | None = option(None, "DIR", "The run folder.", "runs/LANG-LANG")
-    work_dir: Path | None = option(None, "DIR", "Where token stores live.", WORK_DIR_DEFAULT)
+    work_dir: Path | None = option(None, "DIR", "Where tokenized corpora are kept.", WORK_DIR_DEFAULT)
     log_every: int = option(10, "N", "Steps between lines of metrics.jsonl.", ge=1)
     eval_every: int = option(1000, "N", "Steps between validations; 0 turns validation off.", ge=0)
     save_every: int | str = option("15m", "N|TIME", "Steps or time between checkpoints; 0 turns checkpoints off.")

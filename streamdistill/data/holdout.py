@@ -4,14 +4,14 @@ Nothing here depends on a tokenizer, the row length, the seed or `--max-text`. S
 corpus holds out the same text.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamdistill.data.passages import Passage, cut_between_words
-from streamdistill.data.repeats import RepeatFinder
+from streamdistill.data.repeats import RepeatFinder, Sightings
 from streamdistill.data.store import TokenStore
 
 MAX_ROWS = 256  # that a validation reads
@@ -36,15 +36,17 @@ class Candidates:
         self._copies: dict[int, int] = {}
         self._limit, self._new_bytes = 2**64, 0
 
-    def add(self, batch: Iterable[Passage]) -> None:
-        for passage in batch:
-            if passage.hash < self._limit:
-                # Copies may differ in white space, and their order must not matter.
-                self._passages[passage.hash] = min(passage, self._passages.get(passage.hash, passage))
-                self._copies[passage.hash] = self._copies.get(passage.hash, 0) + 1
-                self._new_bytes += passage.bytes
+    def add(self, batch: Iterable[Passage]) -> list[Passage]:
+        """Take in the passages that may be among the lowest, and return them."""
+        taken = [passage for passage in batch if passage.hash < self._limit]
+        for passage in taken:
+            # Copies may differ in white space, and their order must not matter.
+            self._passages[passage.hash] = min(passage, self._passages.get(passage.hash, passage))
+            self._copies[passage.hash] = self._copies.get(passage.hash, 0) + 1
+            self._new_bytes += passage.bytes
         if self._new_bytes > _CANDIDATE_BYTES:
             self._keep_lowest()
+        return taken
 
     def choose(self, text_bytes: int) -> list[HeldPassage]:
         """Take passages by rising hash while they fit, with their copies. Where few fit, take the start of another."""
@@ -79,22 +81,19 @@ class Holdout:
 
     def __init__(self, held: Iterable[HeldPassage]) -> None:
         self.passages = {passage.hash: passage for passage in held}
-        self._repeats = RepeatFinder([text for passage in self.passages.values() for text in passage.paragraphs])
-        self._repeats.see([passage.rest for passage in self.passages.values()])
+        self.repeats = RepeatFinder([text for passage in self.passages.values() for text in passage.paragraphs])
+        self.repeats.see([passage.rest for passage in self.passages.values()])
 
-    def watch(self, batches: Iterable[list[Passage]]) -> Iterator[list[Passage]]:
-        """Pass the whole corpus on, and look in it for the held-out paragraphs."""
-        for batch in batches:
-            self._repeats.see([passage.text for passage in batch if passage.hash not in self.passages])
-            yield batch
+    def find_repeats(self, batch: list[Passage]) -> Sightings:
+        """Look for the held-out paragraphs in a batch of the corpus. All that is found must go to `repeats.note`."""
+        return self.repeats.find([passage.text for passage in batch if passage.hash not in self.passages])
 
-    def split(self, batches: Iterable[list[Passage]]) -> Iterator[list[Passage]]:
+    def split(self, batch: list[Passage]) -> list[Passage]:
         """Make each held-out paragraph a passage of its own, as any of them may turn out to be training text."""
-        for batch in batches:
-            yield [part for passage in batch for part in self._parts(passage)]
+        return [part for passage in batch for part in self._parts(passage)]
 
     def validation_hashes(self) -> NDArray[np.uint64]:
-        return np.array([Passage.of(text).hash for text in self._repeats.unrepeated()], dtype=np.uint64)
+        return np.array([Passage.of(text).hash for text in self.repeats.unrepeated()], dtype=np.uint64)
 
     def _parts(self, passage: Passage) -> list[Passage]:
         if (held := self.passages.get(passage.hash)) is None:

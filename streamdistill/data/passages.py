@@ -7,10 +7,11 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from itertools import accumulate
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdistill.config.settings import FORMAT_VERSION
 from streamdistill.readers.sources import Part
@@ -22,7 +23,7 @@ U = TypeVar("U")
 PASSAGE_CHARACTERS = 50_000
 # After one of these at the start of a text, SentencePiece's normalizer gives every token the wrong offsets.
 _CONTROLS = "".join(map(chr, [*range(0x20), *range(0x7F, 0xA0)]))
-_BATCH_CHARACTERS, _BATCH_PASSAGES = 2_000_000, 20_000
+_BATCH_CHARACTERS, _BATCH_PASSAGES = 500_000, 20_000
 _SHIFT = 44  # leaves the top 20 bits of a hash
 
 
@@ -42,30 +43,37 @@ class Passage(NamedTuple):
         return cls(text, int.from_bytes(digest, "little"), len(content), ends_document, spare)
 
 
-def passage_batches(parts: list[Part[str]], version: int, advance: Callable[[float], None]) -> Iterator[list[Passage]]:
-    """Yield batches of passages, large enough to tokenize on all cores. Call `advance` with the bytes read so far."""
-    return in_batches(parts, partial(_passages, version=version), lambda passage: len(passage.text), advance)
-
-
 def in_batches(
     parts: list[Part[T]],
     convert: Callable[[T], Iterable[U]],
     length: Callable[[U], int],
     advance: Callable[[float], None],
 ) -> Iterator[list[U]]:
-    """Do the same for whatever `convert` makes of each item that the parts hold. `length` counts its characters."""
-    batch: list[U] = []
-    characters = done = 0
-    for part in parts:
-        for item, share_read in part.read():
-            for converted in convert(item):
-                batch.append(converted)
-                characters += length(converted)
-                if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_PASSAGES:
-                    yield batch
-                    batch, characters = [], 0
-                    advance(done + share_read * part.size)
-        done += part.size
+    """Yield batches of whatever `convert` makes of the parts' items. Call `advance` with the bytes read so far."""
+    position = 0.0
+
+    def items() -> Iterator[U]:
+        nonlocal position
+        for done, part in zip(accumulate((part.size for part in parts), initial=0), parts, strict=False):
+            for item, share_read in part.read():
+                position = done + share_read * part.size
+                yield from convert(item)
+
+    for batch in batched(items(), length):
+        yield batch
+        if position:  # an empty corpus has no share of anything
+            advance(position)
+
+
+def batched(items: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]:
+    """Yield batches that are large enough to tokenize on several cores. `length` counts an item's characters."""
+    batch, characters = list[T](), 0
+    for item in items:
+        if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_PASSAGES:
+            yield batch
+            batch, characters = [], 0
+        batch.append(item)
+        characters += length(item)
     yield batch
 
 
@@ -76,7 +84,7 @@ def cut_between_words(text: str, start: int, end: int, version: int = FORMAT_VER
     return end if version == 1 else start + (last_word_start(text[start:end]) or end - start)
 
 
-def _passages(document: str, version: int) -> Iterator[Passage]:
+def passages_of(document: str, version: int) -> Iterator[Passage]:
     """Normalize a document to NFC and yield it as passages, split between words if it is very long."""
     text = (unicodedata.normalize("NFC", document) if version == 1 else composed(document)).strip()
     start = 0
@@ -96,19 +104,16 @@ class Sample:
     text_passages: int
     lowest_hash: int
 
-    def select(
-        self, batches: Iterable[list[Passage]], may_be_held_out: Callable[[int], bool]
-    ) -> Iterator[list[Passage]]:
+    def select(self, batch: list[Passage], may_be_held_out: Callable[[int], bool]) -> list[Passage]:
         """Keep the sampled passages, and those whose hash `may_be_held_out`.
 
         Each becomes a document of its own, since its neighbours in a long document may be left out.
         """
-        for batch in batches:
-            yield [
-                passage._replace(ends_document=True, spare=passage.hash < self.lowest_hash)
-                for passage in batch
-                if passage.hash >= self.lowest_hash or may_be_held_out(passage.hash)
-            ]
+        return [
+            passage._replace(ends_document=True, spare=passage.hash < self.lowest_hash)
+            for passage in batch
+            if passage.hash >= self.lowest_hash or may_be_held_out(passage.hash)
+        ]
 
 
 class SizesByHash:
@@ -117,10 +122,9 @@ class SizesByHash:
     def __init__(self) -> None:
         self._sizes, self._count = np.zeros(2 ** (64 - _SHIFT), dtype=np.int64), 0
 
-    def add(self, batch: list[Passage]) -> None:
-        if batch:
-            np.add.at(self._sizes, [passage.hash >> _SHIFT for passage in batch], [passage.bytes for passage in batch])
-            self._count += len(batch)
+    def add(self, hashes: NDArray[np.uint64], sizes: NDArray[np.int64]) -> None:
+        np.add.at(self._sizes, (hashes >> np.uint64(_SHIFT)).astype(np.int64), sizes)
+        self._count += len(hashes)
 
     @property
     def text_bytes(self) -> int:

@@ -20,6 +20,8 @@ RUN_LETTERS = 32
 _MULTIPLIER, _FILTER_BITS = 0x9E3779B97F4A7C15, 24
 _SYLLABLES = r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}\p{Ethiopic}\p{Yi}]+"  # each counts as two letters
 
+Sightings = tuple[NDArray[np.int64], ...]  # of whole paragraphs, of n-grams and of runs of letters
+
 
 class _Text:
     """Hashes of a text's paragraphs, of its n-grams of words and of its runs of letters."""
@@ -51,13 +53,22 @@ class _Watched:
     def __init__(self, hashes: NDArray[np.uint64]) -> None:
         self._sorted, self._order = np.unique(hashes, return_inverse=True)
         self._seen = np.zeros(len(self._sorted), dtype=np.bool_)
-        self._filter = np.zeros(2**_FILTER_BITS, dtype=np.bool_)  # far quicker than a search, for the many misses
-        self._filter[_top_bits(hashes)] = True
+        self._filter: NDArray[np.bool_] | None = None  # far quicker than a search, for the many misses
 
-    def see(self, hashes: NDArray[np.uint64]) -> None:
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_filter": None}
+
+    def find(self, hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Return the places of those that are watched."""
+        if self._filter is None:
+            self._filter = np.zeros(2**_FILTER_BITS, dtype=np.bool_)
+            self._filter[_top_bits(self._sorted)] = True
         likely = hashes[self._filter.take(_top_bits(hashes))]
         places = np.minimum(self._sorted.searchsorted(likely), len(self._sorted) - 1)
-        self._seen[places[self._sorted[places] == likely]] = True
+        return places[self._sorted[places] == likely]
+
+    def note(self, places: NDArray[np.int64]) -> None:
+        self._seen[places] = True
 
     def covered(self, width: int, length: int) -> NDArray[np.bool_]:
         """Return which of `length` items lie in a window of `width` that has been seen."""
@@ -75,12 +86,17 @@ class RepeatFinder:
             _Watched, (self._text.paragraphs, self._text.ngrams, self._text.runs)
         )
 
-    def see(self, texts: Sequence[str]) -> None:
-        """Look for the paragraphs in some of the training text."""
+    def find(self, texts: Sequence[str]) -> Sightings:
+        """Look for the paragraphs in some of the training text. It changes nothing, so any process can do it."""
         text = _Text(texts)
-        self._whole.see(text.paragraphs)
-        self._ngrams.see(text.ngrams)
-        self._runs.see(text.runs)
+        return self._whole.find(text.paragraphs), self._ngrams.find(text.ngrams), self._runs.find(text.runs)
+
+    def note(self, found: Sightings) -> None:
+        for watched, places in zip((self._whole, self._ngrams, self._runs), found, strict=True):
+            watched.note(places)
+
+    def see(self, texts: Sequence[str]) -> None:
+        self.note(self.find(texts))
 
     def unrepeated(self) -> list[str]:
         """Return the paragraphs that are not repeated in the training text, which the others join."""

@@ -1,27 +1,30 @@
 """A corpus's text, and what is computed from it: its characters, learned tokens and token stores."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from streamdistill.config.settings import Settings
-from streamdistill.data import holdout_v1, store
-from streamdistill.data.holdout import Holdout, paragraphs
-from streamdistill.data.passages import Passage, Sample, passage_batches
+from streamdistill.data import store
+from streamdistill.data.holdout import Candidates, Holdout, paragraphs
+from streamdistill.data.hub_sample import hub_sample
+from streamdistill.data.passages import Passage, Sample
+from streamdistill.data.reading import CorpusReader, Work
 from streamdistill.data.repeats import RepeatFinder
-from streamdistill.data.survey import CharacterSet, Survey, survey
-from streamdistill.data.tokenizing import write_tokens
+from streamdistill.data.selection import Selection, find_repeats, learning_texts
+from streamdistill.data.survey import Survey, survey, survey_batches
+from streamdistill.data.tokenizing import PassageTokenizer, Tokenized, write_tokens
 from streamdistill.data.work_folder import TextCache
-from streamdistill.readers.common import Reading
-from streamdistill.readers.sources import find_parts
+from streamdistill.distributed import hardware
+from streamdistill.readers.common import Reading, Unparsed
+from streamdistill.readers.sources import HUB_PREFIX, Part, file_part, find_parts
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.progress import Progress
 from streamdistill.vocabulary import learning
@@ -30,6 +33,8 @@ from streamdistill.vocabulary.merges import learn_merges
 from streamdistill.vocabulary.rules import TextRules
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 from streamdistill.vocabulary.union import UnionVocabulary
+
+T = TypeVar("T")
 
 _CHARACTERS = "characters.npy"
 
@@ -45,8 +50,9 @@ class CorpusText:
         self.sources, reading = settings.sources(language), reading_of(language, settings)
         self._language, self._progress = language, progress
         self._version, self._cap = settings.format_version, settings.reading_options(language)["max_text"]
-        self._parts = find_parts(self.sources, reading)
-        identity = [vars(reading), self._cap, *(part.fingerprint for part in self._parts)]
+        parts = _find_parts(self.sources, reading, self._cap, settings, progress)
+        self._reader = CorpusReader(parts, self._version, hardware.text_processes(), settings.work_folder)
+        identity = [vars(reading), self._cap, *(part.fingerprint for part in parts)]
         self._cache = TextCache(settings.work_folder, self._version, self.sources, identity)
 
     def characters(self) -> str:
@@ -55,11 +61,8 @@ class CorpusText:
             return self._survey.characters
 
         def build(folder: Path) -> dict[str, Any]:
-            found = CharacterSet()
-            with self._sampled("reading") as batches:
-                for batch in batches:
-                    found.add(batch)
-            np.save(folder / _CHARACTERS, np.array(found.code_points(), dtype=np.int64))
+            found = {*chain.from_iterable(self._read("reading", self._selection.characters))}
+            np.save(folder / _CHARACTERS, np.array(sorted(found), dtype=np.int64))
             return {}
 
         found = np.load(self._cache.folder("characters", [], build) / _CHARACTERS)
@@ -71,11 +74,10 @@ class CorpusText:
 
         def learn() -> list[str]:
             if self._version > 1:
-                with self._learning_text() as sample:
-                    return learning.learn_tokens(learning.within_memory(sample), characters, rules, count, known)
-            with self._sampled("learning tokens for") as batches:
-                texts = ([passage.text for passage in batch if not passage.spare] for batch in batches)
-                return learning.learn_tokens(texts, characters, rules, count, known)
+                texts = learning.within_memory(self._learning_text())
+            else:
+                texts = self._read("learning tokens for", self._selection.texts)
+            return learning.learn_tokens(texts, characters, rules, count, known)
 
         return self._cache.value("entries", [count, rules.identity, beside and beside.fingerprint], learn)
 
@@ -84,8 +86,7 @@ class CorpusText:
 
         def learn() -> list[str]:
             file = TokenizerFile.of(kept, rules).spelling(self.characters())
-            with self._learning_text() as sample:
-                return learn_merges(learning.within_memory(sample), file, count)
+            return learn_merges(learning.within_memory(self._learning_text()), file, count)
 
         return self._cache.value("entries", ["merges", count, rules.identity, kept.fingerprint], learn)
 
@@ -93,8 +94,7 @@ class CorpusText:
         """Return how the corpus spells the tokens of a vocabulary that has no marks."""
 
         def learn() -> dict[str, list[str]]:
-            with self._learning_text() as sample:
-                return learning.learn_spellings(sample, vocabulary)
+            return learning.learn_spellings(self._learning_text(), vocabulary)
 
         return self._cache.value("spellings", [vocabulary.fingerprint], learn)
 
@@ -103,8 +103,15 @@ class CorpusText:
 
         def build(folder: Path) -> dict[str, Any]:
             sample, holdout = self._sample, Holdout(self._survey.held_out) if self._version > 1 else None
-            with self._sampled("tokenizing", holdout) as batches:
-                summary = write_tokens(folder, batches, vocabulary, union, self._version)
+            tokenizer = PassageTokenizer(vocabulary, union, self._version)
+
+            def batches() -> Iterator[Tokenized]:
+                for tokenized, found in self._read("tokenizing", partial(self._selection.tokens, tokenizer, holdout)):
+                    if holdout and found:
+                        holdout.repeats.note(found)
+                    yield tokenized
+
+            summary = write_tokens(folder, batches(), tokenizer)
             if not summary["tokens"]:
                 raise UserError(f"{', '.join(self.sources)} is empty: it holds no text")
             if holdout:
@@ -123,12 +130,12 @@ class CorpusText:
         def build(folder: Path) -> dict[str, Any]:
             documents = [*map(paragraphs, self.sampled_text())]
             repeats = RepeatFinder(lines := [*chain(*documents)])
-            with corpus._reading("comparing the validation text with") as batches:
-                for batch in batches:
-                    repeats.see([passage.text for passage in batch])
+            for found in corpus._read("comparing the validation text with", partial(find_repeats, repeats)):
+                repeats.note(found)
             unseen = {*repeats.unrepeated()}
             passages = [Passage.of("\n".join(filter(unseen.__contains__, document))) for document in documents]
-            summary = write_tokens(folder, iter([passages]), vocabulary, union, self._version)
+            tokenizer = PassageTokenizer(vocabulary, union, self._version)
+            summary = write_tokens(folder, [tokenizer(passages)[0]], tokenizer)
             if not summary["tokens"]:
                 raise UserError(f"{', '.join(self.sources)} holds no text that the corpus lacks; name other text")
             return summary | {"repeated_share": 1 - fmean(line in unseen for line in lines)}
@@ -142,14 +149,12 @@ class CorpusText:
 
     def sampled_text(self) -> list[str]:
         """Return all text within the cap, which must be small."""
-        with self._sampled("reading the validation text of") as batches:
-            return [passage.text for batch in batches for passage in batch if not passage.spare]
+        return [*chain.from_iterable(self._read("reading the validation text of", self._selection.texts))]
 
     @cached_property
     def _survey(self) -> Survey:
         def read() -> dict[str, Any]:
-            with self._reading("reading") as batches:
-                return asdict(survey(batches, self._cap))
+            return asdict(survey(self._read("reading", partial(survey_batches, Candidates())), self._cap))
 
         return TypeAdapter(Survey).validate_python(self._cache.value("survey", [], read))
 
@@ -157,36 +162,31 @@ class CorpusText:
     def _sample(self) -> Sample | None:
         return None if self._cap is None else self._survey.sample
 
-    @contextmanager
-    def _sampled(self, task: str, holdout: Holdout | None = None) -> Iterator[Iterator[list[Passage]]]:
-        """Read the passages within the cap, and those that are held out."""
-        sample = self._sample
-        with self._reading(task) as batches:
-            batches = holdout.watch(batches) if holdout else batches
-            if sample and self._version > 1:
-                batches = sample.select(batches, {passage.hash for passage in self._survey.held_out}.__contains__)
-            elif sample:
-                limit = holdout_v1.candidate_limit(sample.text_bytes, sample.text_passages)
-                batches = sample.select(batches, lambda digest: digest <= limit)
-            yield holdout.split(batches) if holdout else batches
+    @property
+    def _selection(self) -> Selection:
+        held_out = frozenset(passage.hash for passage in self._survey.held_out) if self._version > 1 else None
+        return Selection(self._sample, held_out)
 
-    @contextmanager
-    def _learning_text(self) -> Iterator[list[str]]:
+    def _learning_text(self) -> list[str]:
         """Read a sample of the training text by falling hash, so that any start of it is a sample too."""
-        sample, rests = self._survey.learning_sample, {passage.hash: passage.rest for passage in self._survey.held_out}
-        with self._reading("learning tokens for") as batches:
-            chosen = [
-                (passage.hash, rests.get(passage.hash, passage.text))
-                for batch in batches
-                for passage in batch
-                if not sample or passage.hash >= sample.lowest_hash
-            ]
-            yield [text for _, text in sorted(chosen, reverse=True)]
+        rests = {passage.hash: passage.rest for passage in self._survey.held_out}
+        chosen = self._read("learning tokens for", partial(learning_texts, self._survey.learning_sample, rests))
+        return [text for _, text in sorted(chain.from_iterable(chosen), reverse=True)]
 
-    @contextmanager
-    def _reading(self, task: str) -> Iterator[Iterator[list[Passage]]]:
-        with self._progress.task(f"{task} {self._language}", sum(part.size for part in self._parts)) as advance:
-            yield passage_batches(self._parts, self._version, advance)
+    def _read(self, task: str, work: Work[T]) -> Iterator[T]:
+        with self._progress.task(f"{task} {self._language}", self._reader.size) as advance:
+            yield from self._reader.map(work, advance)
+
+
+def _find_parts(
+    sources: tuple[str, ...], reading: Reading, cap: int | None, settings: Settings, progress: Progress
+) -> list[Part[str | Unparsed]]:
+    if cap is None or settings.format_version == 1:
+        return find_parts(sources, reading)
+    on_hub = [source for source in dict.fromkeys(sources) if source.startswith(HUB_PREFIX)]
+    local = find_parts(tuple(source for source in sources if source not in on_hub), reading)
+    where = settings.work_folder, settings.format_version
+    return local + [file_part(hub_sample(source, reading, cap, *where, progress), Reading()) for source in on_hub]
 
 
 def _tokenizers_identity(vocabulary: TeacherVocabulary, union: UnionVocabulary | None) -> list[Any]:

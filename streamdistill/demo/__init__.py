@@ -1,30 +1,30 @@
-"""A small run on bundled text. The text was written for it, by a language model."""
+"""A small merge on bundled text. The text was written for it, by a language model."""
 
 from pathlib import Path
 
 from streamdistill.config.settings import Settings
 
+# No bundled text has these sentences.
 PROMPTS = {
-    "en": ("The cat drinks cold [MASK].", "Fish swim in the [MASK].", "My sister [MASK] a book."),
-    "de": ("Die Katze mag gute [MASK].", "Die Fische leben im [MASK].", "Meine Schwester [MASK] ein Buch."),
+    "en": ("She opened the [MASK] and went outside.", "We had no money, [MASK] we were happy."),
+    "de": ("Ich glaube, [MASK] er morgen kommt.", "Die Schüler fahren mit [MASK] Fahrrad."),
 }
 
 
 def demo_settings(out: Path | None) -> Settings:
-    """Return the settings that train a tiny English and German student on the bundled text."""
+    """Return the settings that merge English and German BERT into one BERT-base, in about a minute of steps."""
     return Settings(
         teachers=list(PROMPTS),
         corpus={language: Path(__file__).with_name(f"{language}.txt") for language in PROMPTS},
-        student="tiny",
-        seq_len=9,  # each sentence has six tokens, so that a row holds exactly one
-        batch_size=32,
-        steps=150,
-        lr=3e-3,
-        kd_weight="anneal",  # it is meant to learn these sentences by heart
+        validation={language: Path(__file__).with_name(f"{language}-unseen.txt") for language in PROMPTS},
+        share={"de": 0.75},
+        seq_len=40,
+        batch_size=8,
+        steps=60,
+        init_decay=0,  # it would keep the student at its English weights, for the sake of so little English text
         dropout=0,
-        mask_rate=0.25,
-        eval_every=0,
         save_every=0,
+        compile="off",
         devices=1,
         out=out,
     )

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+import joblib
 import psutil
 import torch
 
@@ -20,6 +21,7 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # By the driver's major CUDA version. A wheel also runs on the drivers of earlier minor versions.
 _TORCH_WHEELS = {12: "cu126", 13: "cu130"}
 _MAX_COMPILE_WORKERS = 32  # Inductor's own limit
+_TEXT_PROCESS_BYTES = 400_000_000
 
 
 def local_device(local_rank: int = 0) -> torch.device:
@@ -69,6 +71,11 @@ def _explain_cuda_failure(error: RuntimeError) -> str:
 def usable_cores() -> set[int]:
     """Return the ids of the CPU cores that this process may run on."""
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def text_processes() -> int:
+    """Return how many processes read a corpus: one for each core that the job may use, in half of its memory."""
+    return max(min(joblib.cpu_count(), memory_per_rank(torch.device("cpu"), 2) // _TEXT_PROCESS_BYTES), 1)
 
 
 def share_cores(ranks: int) -> None:

@@ -3,20 +3,28 @@
 import base64
 import json
 import os
+import pickle
 import signal
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from streamdistill.config.fields import flag, listed
 from streamdistill.config.settings import Settings
 from streamdistill.distributed import hardware
-from streamdistill.distributed.ranks import LAUNCHER_MODULE, SIGNALS
+from streamdistill.distributed.ranks import LAUNCHER_MODULE, SIGNALS, Ranks
 from streamdistill.distributed.signals import COMMAND_VARIABLE, STARTED_VARIABLE, handling_signals, is_alive
 from streamdistill.utils.errors import RanksRefused, RunError, UserError
+
+T = TypeVar("T")
+
+_PREPARED_VARIABLE = "STREAMDISTILL_PREPARED"
 
 
 def rank_count(devices: int | None) -> int:
@@ -34,8 +42,15 @@ def slots(devices: int | None) -> list[str]:
     return gpus[:count] or ["-1"] * count
 
 
-def launch(command: str, settings: Settings, started: float = 0) -> None:
-    """Run a streamdistill subcommand on this machine's ranks, and wait for them to exit."""
+def prepared_once(ranks: Ranks, prepare: Callable[[], T]) -> T:
+    """Return what the launching command has prepared, or else call `prepare` once on each machine."""
+    if path := os.environ.get(_PREPARED_VARIABLE):
+        return pickle.loads(Path(path).read_bytes())
+    return ranks.once_per_machine(prepare)
+
+
+def launch(command: str, settings: Settings, prepared: object, started: float = 0) -> None:
+    """Run a streamdistill subcommand on this machine's ranks, hand them `prepared`, and wait for them to exit."""
     # This is the process that the `deepspeed` command starts on each machine. Going to it directly keeps the GPUs
     # that the user named (--num_gpus overrides them), and reads no host file.
     world_info = base64.urlsafe_b64encode(json.dumps({"localhost": slots(settings.devices)}).encode()).decode()
@@ -45,7 +60,10 @@ def launch(command: str, settings: Settings, started: float = 0) -> None:
     rank_variables = {STARTED_VARIABLE: str(started), COMMAND_VARIABLE: str(os.getpid())}
     # The launcher overwrites inherited RANK, LOCAL_RANK, WORLD_SIZE and MASTER_* variables, but not this one.
     rank_variables["LOCAL_WORLD_SIZE"] = str(rank_count(settings.devices))
-    status = _supervise(arguments, os.environ | accelerator | rank_variables)
+    with tempfile.NamedTemporaryFile(prefix="streamdistill-") as file:
+        pickle.dump(prepared, file)
+        file.flush()
+        status = _supervise(arguments, os.environ | accelerator | rank_variables | {_PREPARED_VARIABLE: file.name})
     if status == 2:
         raise RanksRefused("the ranks refused to start, and printed the reason")
     if status in (-signal.SIGKILL, 256 - signal.SIGKILL):

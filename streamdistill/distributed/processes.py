@@ -18,6 +18,11 @@ from streamdistill.utils.errors import RunError, UserError
 T = TypeVar("T")
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error"}
+_START = """\
+import runpy, sys
+from streamdistill.utils.startup import spare_garbage_collection
+spare_garbage_collection()
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)"""
 
 
 @contextmanager
@@ -26,7 +31,7 @@ def child_process(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run `python -m module` with Hugging Face's logging silenced. Kill the process when the block ends."""
     # Without -P, a datasets.py in the user's folder would hide the library.
-    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    command = [sys.executable, "-P", "-c", _START, module, *map(str, arguments)]
     with subprocess.Popen(command, env={**environment, **_QUIET}, pass_fds=pass_fds) as process:
         try:
             yield process

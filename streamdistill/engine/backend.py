@@ -19,7 +19,7 @@ from streamdistill.engine.parallel import deepspeed_config
 from streamdistill.engine.spec import RunSpec
 from streamdistill.models.families import family_of
 from streamdistill.models.weights import token_axes
-from streamdistill.runs.checkpoints import TrainState
+from streamdistill.runs.state import TrainState
 from streamdistill.student.model import Student, StudentOutput
 from streamdistill.utils.errors import UserError
 

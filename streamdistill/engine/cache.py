@@ -37,8 +37,7 @@ def write_cache(settings: Settings, progress: Progress) -> Path:
             _write_as_rank(settings, join(), progress)
     else:
         launch.slots(settings.devices)
-        _prepare(settings, progress)
-        launch.launch("cache", settings)
+        launch.launch("cache", settings, _prepare(settings, progress))
     return settings.cache_folder
 
 
@@ -59,7 +58,7 @@ def _prepare(settings: Settings, progress: Progress) -> dict[str, tuple[Language
 
 def _write_as_rank(settings: Settings, ranks: Ranks, progress: Progress) -> None:
     progress = progress if ranks.is_main else Progress()
-    prepared = ranks.once_per_machine(lambda: _prepare(settings, progress))
+    prepared = launch.prepared_once(ranks, lambda: _prepare(settings, progress))
     precision = hardware.choose_precision(settings.precision, ranks.device)
     if ranks.device.type == "cpu":
         hardware.keep_freed_memory()

@@ -197,7 +197,14 @@ def _describe_backbone(spec: RunSpec) -> dict[str, Any] | None:
     if model is None:
         return None
     name, revision = model.source.name, model.source.revision
-    return {"name": name, "revision": revision, "licence": model.licence, "source_models": earlier}
+    others = [language for language, own in spec.embedding_sources.items() if own.fingerprint != model.fingerprint]
+    return {
+        "name": name,
+        "revision": revision,
+        "licence": model.licence,
+        "embeddings": others,
+        "source_models": earlier,
+    }
 
 
 def summary(spec: RunSpec, device: torch.device) -> str:

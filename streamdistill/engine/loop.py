@@ -16,8 +16,8 @@ from streamdistill.engine.trainer import Trainer
 from streamdistill.engine.validation import Validation
 from streamdistill.runs import best, checkpoints
 from streamdistill.runs import folder as run_folder
-from streamdistill.runs.checkpoints import TrainState
-from streamdistill.runs.metrics import check_tracker
+from streamdistill.runs.state import TrainState, load_state
+from streamdistill.runs.tracking import check_tracker
 from streamdistill.teachers.cache.checks import check_shards, with_cached_teachers
 from streamdistill.utils.errors import Stopped, UserError
 from streamdistill.utils.progress import Progress
@@ -40,11 +40,11 @@ def train(settings: Settings, progress: Progress, started: float) -> Path:
     # Whatever can be refused is refused here, once and before any rank starts.
     launch.slots(settings.devices)
     with run_folder.claimed_unless_finished(folder):
-        run_folder.run_id(folder, identity(plan_spec(settings, count, progress)))
+        run_folder.run_id(folder, identity(spec := plan_spec(settings, count, progress)))
     if run_folder.is_finished(folder):
         progress.note(_finished(folder))
     else:
-        launch.launch("train", settings, started)
+        launch.launch("train", settings, spec.prepared, started)
         if not run_folder.is_finished(folder):
             raise Stopped(f"the run in {folder} stopped before its last step")
     return folder / run_folder.MODEL
@@ -97,7 +97,7 @@ def _train_as_rank(settings: Settings, ranks: Ranks, progress: Progress, started
         if checkpoint := ranks.on_main(lambda: checkpoints.newest_whole(folder, progress)):
             progress.note(f"continuing from {checkpoint}")
             ranks.together(lambda: checkpoints.check_visible(checkpoint))
-        trainer, validation = start(spec, ranks, progress, checkpoints.load(checkpoint) if checkpoint else None)
+        trainer, validation = start(spec, ranks, progress, load_state(checkpoint) if checkpoint else None)
         stack.callback(trainer.backend.engine.destroy)
         stopper.expect_to_save(spec.checkpoint_bytes)
 

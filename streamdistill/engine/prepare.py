@@ -19,9 +19,9 @@ from streamdistill.student.config import check_student
 from streamdistill.student.init.checkpoint import find_init_checkpoint
 from streamdistill.student.init.source import choose_backbone
 from streamdistill.student.tokenizer import choose_tokenizer
-from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, check_teacher, find_manifests
+from streamdistill.teachers.cache.checks import adopt_cache_settings, check_files, find_manifests
 from streamdistill.teachers.cache.manifest import Manifest
-from streamdistill.teachers.cache.reading import teacher_info, teacher_with_weights
+from streamdistill.teachers.cache.reading import check_teacher, teacher_info, teacher_with_weights
 from streamdistill.utils.errors import UserError, about
 from streamdistill.utils.files import folder_bytes
 from streamdistill.utils.progress import Progress

@@ -16,10 +16,11 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from streamdistill.engine.trainer import Trainer
-from streamdistill.runs import best, checkpoints
+from streamdistill.runs import best
 from streamdistill.runs import folder as run_folder
-from streamdistill.runs.metrics import MetricsLog
 from streamdistill.runs.setbacks import new_setbacks
+from streamdistill.runs.state import save_state
+from streamdistill.runs.tracking import MetricsLog
 from streamdistill.student.card import model_card, source_models
 from streamdistill.student.export import ModelWriter
 from streamdistill.utils.errors import RankError, RunError, first_line
@@ -54,7 +55,7 @@ class Recorder:
 
         def save(write_model: Callable[[Path], None]) -> None:
             _check_finite(state.optimizer_state, state.step)
-            checkpoints.save(self._folder, state, write_model, self._settings.keep_checkpoints)
+            save_state(self._folder, state, write_model, self._settings.keep_checkpoints)
 
         self._write_later("checkpoint", state.weights, save)
 

@@ -16,6 +16,7 @@ from streamdistill.data.pairs.store import PairStore
 from streamdistill.data.sampler import Sampler
 from streamdistill.data.store import TokenStore
 from streamdistill.distributed import hardware
+from streamdistill.distributed.launch import prepared_once
 from streamdistill.distributed.ranks import Ranks
 from streamdistill.engine.languages import unite_languages
 from streamdistill.engine.method import Method, choose_method
@@ -59,6 +60,7 @@ class RunSpec:
     validation: dict[str, str]  # the fingerprint of each `--validation` text
     learned: dict[str, tuple[str, ...]]  # tokens beside each teacher's
     pairs: PairSpec | None
+    prepared: Prepared  # what all this was built from
 
     @cached_property
     def languages(self) -> list[str]:
@@ -171,7 +173,7 @@ def plan_spec(settings: Settings, world_size: int, progress: Progress) -> RunSpe
 def rank_spec(settings: Settings, ranks: Ranks, progress: Progress) -> RunSpec:
     """Prepare the inputs once on each machine, and return the spec that all the running ranks share."""
     settings, file = resolve_settings(settings, ranks.world_size)
-    prepared = ranks.once_per_machine(lambda: prepare(settings, progress))
+    prepared = prepared_once(ranks, lambda: prepare(settings, progress))
     memory = min(ranks.gather(hardware.memory_per_rank(ranks.device, ranks.local_world_size)))  # devices may differ
     return _check_sides(build_spec(settings, file, prepared, ranks.world_size, ranks.device, memory), progress)
 
@@ -257,6 +259,7 @@ def build_spec(
         validation={name: store.fingerprint for name, store in validation.items()},
         learned=learned,
         pairs=pairs,
+        prepared=prepared,
     )
 
 

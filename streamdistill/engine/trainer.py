@@ -24,7 +24,7 @@ from streamdistill.models.compiler import EAGER, Compiler
 from streamdistill.models.encoder import COMPILED_BLOCK_SIZE
 from streamdistill.models.sentence import SentenceEncoder
 from streamdistill.pair_losses import StepEmbeddings
-from streamdistill.runs.checkpoints import TrainState
+from streamdistill.runs.state import TrainState
 from streamdistill.student.model import SENTENCE_MAP, Student, StudentOutput
 from streamdistill.teachers.live import LiveTeacher
 from streamdistill.teachers.targets import Teachers

@@ -1,19 +1,23 @@
 """The models under test: finding them, and loading them with a new task head."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from tokenizers import normalizers
 from transformers import PreTrainedModel
 
 from streamdistill.models import load as loading
 from streamdistill.models.source import ModelSource, load_pretrained
-from streamdistill.models.tokenizer import load_tokenizer
+from streamdistill.models.tokenizer import load_tokenizer, save_tokenizer
 from streamdistill.models.weights import max_length
-from streamdistill.utils.errors import RunError, UserError
-from streamdistill.utils.files import file_digest
+from streamdistill.utils.errors import RunError, UserError, first_line
+from streamdistill.utils.files import file_digest, weights_fingerprint
+
+_STAND_IN = "-"  # for a word that the tokenizer drops, such as a zero-width space
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,14 @@ class Encoder:
             **options,
         )
 
+    def words_in_windows(self, sentences: list[list[str]]) -> Any:
+        """Do the same for lists of words. Every word gets a token, even one that the tokenizer would drop."""
+        words = sorted({word for sentence in sentences for word in sentence})
+        pieces = self.tokenizer([[word] for word in words], is_split_into_words=True, add_special_tokens=False)
+        dropped = {word for word, ids in zip(words, pieces["input_ids"], strict=True) if not ids}
+        sentences = [[_STAND_IN if word in dropped else word for word in sentence] for sentence in sentences]
+        return self.in_windows(sentences, is_split_into_words=True)
+
     def shortened(self, text: str, tokens: int) -> str:
         """Truncate `text` to at most this many tokens."""
         spans = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
@@ -75,7 +87,7 @@ def check_model(given: str, fills_masks: bool, trust_remote_code: bool = False) 
         model = loading.load_model(source, torch.float32)
     else:
         model = loading.load_encoder(source, torch.float32)
-    weights = None if source.revision else loading.weights_fingerprint(Path(source.name))
+    weights = None if source.revision else weights_fingerprint(Path(source.name))
     token_types = getattr(model.config, "type_vocab_size", None)
     return CheckedModel(source, fingerprint, model.num_parameters(), max_length(model), weights, token_types)
 
@@ -96,7 +108,8 @@ def load_encoder(model: CheckedModel, max_length: int, split_words: bool = False
     if model.token_types is not None:
         # A class's habit says nothing of the model: BERT's sends types to a RoBERTa, and ALBERT's withholds them.
         wanted = "token_type_ids" in (tokenizer.init_kwargs.get("model_input_names") or ["token_type_ids"])
-        tokenizer.model_input_names = ["input_ids", *(["token_type_ids"] if wanted and model.token_types > 1 else [])]
+        types = ["token_type_ids"] if wanted and model.token_types > 1 else []
+        tokenizer.model_input_names = ["input_ids", *types, "attention_mask"]
     if split_words:
         _mark_word_starts(tokenizer)
     return Encoder(tokenizer, min(max_length, model.max_length or max_length))
@@ -117,6 +130,12 @@ def _mark_word_starts(tokenizer: Any) -> None:
         backend.normalizer = normalizers.Sequence(steps)
         if ids("a") == after_space:
             return
+
+
+def label_options(labels: Sequence[str]) -> dict[str, Any]:
+    """Return the fields of a config that name a head's outputs."""
+    ids = {label: number for number, label in enumerate(labels)}
+    return {"num_labels": len(labels), "id2label": dict(enumerate(labels)), "label2id": ids}
 
 
 def load_with_head(
@@ -140,3 +159,15 @@ def load_with_head(
             if module.bias is not None:
                 module.bias.data[:] = torch.tensor(bias)
     return model
+
+
+def save_model(model: Any, encoder: Encoder, folder: Path) -> None:
+    """Write a fine-tuned model, with a tokenizer that cuts and truncates text as it did in fine-tuning."""
+    tokenizer = encoder.tokenizer
+    tokenizer.model_max_length = encoder.max_length
+    tokenizer.init_kwargs["model_input_names"] = tokenizer.model_input_names  # or they would not be saved
+    try:
+        model.save_pretrained(folder)
+        save_tokenizer(tokenizer, folder)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"cannot write the model to {folder} ({first_line(error)}); pass --work-dir DIR") from None

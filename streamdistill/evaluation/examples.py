@@ -16,6 +16,15 @@ class Tagged:
     gold: list[str]  # a tag for each word; spans are in IOB2
 
 
+Arc = tuple[int, str]  # a word's head, from 1 or 0 for the root, and its relation
+
+
+@dataclass(frozen=True)
+class Parsed:
+    words: list[str]
+    gold: list[Arc]
+
+
 @dataclass(frozen=True)
 class Labelled:
     texts: list[str]  # one, or a pair
@@ -51,6 +60,15 @@ class Splits:
     train: Examples
     validation: Examples
     tests: dict[str, Examples]
+    available: dict[str, Any] | None = None  # the sizes before sampling, where they are known
+
+    def sampled(self, max_train: int | None, max_eval: int | None) -> "Splits":
+        tests = {name: fixed_sample(examples, max_eval) for name, examples in self.tests.items()}
+        return Splits(fixed_sample(self.train, max_train), fixed_sample(self.validation, max_eval), tests, self.sizes())
+
+    def sizes(self) -> dict[str, Any]:
+        tests = {name: len(examples) for name, examples in self.tests.items()}
+        return {"train": len(self.train), "validation": len(self.validation), "test": tests}
 
     def examples(self) -> Iterator[Any]:
         return chain(self.train, self.validation, *self.tests.values())

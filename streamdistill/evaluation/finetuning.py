@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-from transformers import PreTrainedModel, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from torch import Tensor, nn
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from streamdistill.distributed.hardware import DTYPES
+from streamdistill.evaluation.biaffine import HEAD_LR, BiaffineParser
 from streamdistill.evaluation.encoders import Encoder
 from streamdistill.evaluation.examples import Examples
 from streamdistill.evaluation.protocol import TaskSettings
@@ -19,14 +20,18 @@ from streamdistill.models.dropout import CheapDropout
 from streamdistill.utils.errors import RunError
 
 
+class Diverged(RunError):
+    """The fine-tuned model's logits are no longer finite."""
+
+
 class Predictor:
     def __init__(self, codec: Codec, encoder: Encoder, examples: Examples, precision: str) -> None:
         self.examples, self._codec, self._precision = examples, codec, precision
         self._windows, self._pad_id = codec.encode(encoder, examples), encoder.tokenizer.pad_token_id
 
     @torch.no_grad()
-    def __call__(self, model: PreTrainedModel) -> list[Any]:
-        device, windows = model.eval().device, self._windows
+    def __call__(self, model: nn.Module) -> list[Any]:
+        device, windows = next(model.eval().parameters()).device, self._windows
         logits: dict[int, Tensor] = {}
         with torch.autocast(device.type, DTYPES[self._precision], enabled=self._precision != "fp32"):
             for numbers in passes(windows, device):
@@ -34,13 +39,13 @@ class Predictor:
                 scores = output.get("logits")
                 scores = torch.stack([output.start_logits, output.end_logits], dim=-1) if scores is None else scores
                 if not scores.isfinite().all():
-                    raise RunError("the model's logits are not finite; lower --lr, or use --precision fp32")
+                    raise Diverged("the model's logits are not finite; lower --lr, or use --precision fp32")
                 logits |= zip(numbers, scores.float().cpu(), strict=True)
         return self._codec.decode(self.examples, windows, [logits[number] for number in range(len(windows))])
 
 
 def fine_tune(
-    model: PreTrainedModel,
+    model: nn.Module,
     train: list[Window],
     validation: Predictor,
     pad_id: int,
@@ -55,7 +60,7 @@ def fine_tune(
             output_dir=unused,
             num_train_epochs=settings.epochs,
             per_device_train_batch_size=settings.batch_size,
-            learning_rate=settings.lr,
+            learning_rate=settings.lr[0],
             seed=seed,
             bf16=settings.precision == "bf16",
             fp16=settings.precision == "fp16",
@@ -78,6 +83,7 @@ def fine_tune(
         trainer.remove_callback(PrinterCallback)
 
         trainer.train()
+    trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)  # or its forward pass stays in 16 bits
     trainer.accelerator.free_memory()
     model.load_state_dict(keeper.weights)
     return keeper.best + 1, keeper.history
@@ -88,6 +94,12 @@ class _TrainerInPasses(Trainer):  # type: ignore[misc]
 
     windows: list[Window]
     pad_id: int
+
+    def create_optimizer(self, *arguments: Any, **options: Any) -> Any:
+        if isinstance(parser := self.model, BiaffineParser):
+            groups = [{"params": parser.encoder.parameters()}, {"params": parser.head.parameters(), "lr": HEAD_LR}]
+            self.optimizer = torch.optim.AdamW(groups, lr=self.args.learning_rate, weight_decay=0, fused=True)
+        return super().create_optimizer(*arguments, **options)
 
     def training_step(self, model: Any, inputs: dict[str, list[int]], num_items_in_batch: Any = None) -> Tensor:
         batch, device = [self.windows[number] for number in inputs["numbers"]], self.args.device
@@ -108,7 +120,7 @@ class _BestEpoch(TrainerCallback):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: PreTrainedModel,
+        model: nn.Module,
         validation: Predictor,
         settings: TaskSettings,
         on_epoch: Callable[[int, Scores], None],

@@ -18,7 +18,7 @@ _RARE_SHARE = 0.2  # of space-separated labels may be so rare that they have onl
 
 def unify_labels(splits: Splits, settings: TaskSettings, progress: Progress) -> Splits:
     """Spell the labels that differ only in case as training mostly does, and make lists of a multilabel task's."""
-    if settings.task == "qa":
+    if settings.task in ("qa", "parse"):
         return splits
     if settings.task == "multilabel":
         splits = _with_label_lists(splits, settings.title)

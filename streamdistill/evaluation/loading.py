@@ -3,9 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from streamdistill.evaluation.examples import Examples, Splits, fixed_order, fixed_sample
+from streamdistill.evaluation.examples import Examples, Splits, fixed_order
 from streamdistill.evaluation.labels import unify_labels
-from streamdistill.evaluation.overlap import check_held_out, count_in_training, describe_overlap
+from streamdistill.evaluation.notes import describe_overlap
+from streamdistill.evaluation.overlap import check_held_out, count_in_training
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.splits import Part, find_splits
 from streamdistill.evaluation.readers.table import Table, Unlabelled
@@ -22,7 +23,8 @@ def load_splits(settings: TaskSettings, progress: Progress) -> Splits:
     task = TASKS[settings.task]
     if isinstance(task, ZeroShotTask):
         sources = {settings.title: settings.data} | settings.test_data
-        return Splits([], [], {name: task.load(source, settings, progress) for name, source in sources.items()})
+        loaded = Splits([], [], {name: task.load(source, settings, progress) for name, source in sources.items()})
+        return loaded if task.samples_as_it_reads else loaded.sampled(None, settings.max_eval)
 
     whole = unify_labels(_read_splits(task, settings, progress), settings, progress)
     check_held_out(whole)
@@ -30,11 +32,10 @@ def load_splits(settings: TaskSettings, progress: Progress) -> Splits:
     if not validation:
         train, validation = _hold_out(settings.title, train)
         progress.note(f"{settings.title}: {len(validation):,} training examples are held out to choose the epoch")
-    tests = {name: fixed_sample(examples, settings.max_eval) for name, examples in whole.tests.items()}
-    splits = Splits(fixed_sample(train, settings.max_train), fixed_sample(validation, settings.max_eval), tests)
+    splits = Splits(train, validation, whole.tests).sampled(settings.max_train, settings.max_eval)
     for name, count in count_in_training(splits).items():
         if count:
-            progress.note(describe_overlap(name, count, len(tests[name])))
+            progress.note(describe_overlap(name, count, len(splits.tests[name])))
     _check_labels(task, settings, splits, progress)
     return splits
 

@@ -23,20 +23,22 @@ def merged(old: Evaluation, new: Evaluation, progress: Progress) -> Evaluation:
         for name in (name for name in names if names[name] != name):
             progress.note(f"--json already has '{name}' {difference}, so this one is saved as '{names[name]}'")
 
+    reference = models[new.reference] if new.reference else old.reference
+
     def renamed(score: _Score) -> _Score:
         return replace(score, data=sets[score.data], test=sets[score.data] if score.test == score.data else score.test)
 
-    def with_versions(result: Result) -> Result:
+    def kept(result: Result) -> Result:
         versions = result.versions or old.versions
-        return replace(result, versions=None if versions == new.versions else versions)
+        comparison = result.comparison if reference == old.reference else None  # a test needs both models' predictions
+        return replace(result, versions=None if versions == new.versions else versions, comparison=comparison)
 
     added = (replace(renamed(result), model=models[result.model]) for result in new.results)
-    results = {(result.model, *_column(result)): result for result in (*map(with_versions, old.results), *added)}
-    baselines = {_column(baseline): baseline for baseline in (*old.baselines, *map(renamed, new.baselines))}
-    reference = models[new.reference] if new.reference else old.reference
+    results = {(result.model, *result.column): result for result in (*map(kept, old.results), *added)}
+    baselines = {baseline.column: baseline for baseline in (*old.baselines, *map(renamed, new.baselines))}
 
     def with_share(result: Result) -> Result:
-        whole = results.get((reference, *_column(result))) if reference and result.metric != "loss" else None
+        whole = results.get((reference, *result.column)) if reference and result.metric != "loss" else None
         return replace(result, share_of_reference=100 * result.mean / whole.mean if whole and whole.mean else None)
 
     return replace(
@@ -61,7 +63,8 @@ def _names(old: Collection[str], new: Collection[str], same: Callable[[str, str]
 def _protocol(evaluation: Evaluation, name: str, title: str) -> dict[str, Any]:
     """Return a data set's protocol, with its own test set called `title`."""
     protocol = deepcopy(evaluation.protocol[name])
-    for by_test in (protocol.get("examples", {}).get("test", {}), protocol.get("test_in_train", {})):
+    sizes = (protocol.get(name, {}).get("test", {}) for name in ("examples", "available"))
+    for by_test in (*sizes, protocol.get("test_in_train", {})):
         counts = {title if test == name else test: number for test, number in by_test.items()}
         by_test.clear()
         by_test.update(counts)
@@ -75,7 +78,3 @@ def _same_model(first: Facts, second: Facts) -> bool:
 def _same_protocol(first: Facts, second: Facts) -> bool:
     """Compare what both record, as a later release may describe the same examples in more detail."""
     return all(first[name] == second[name] for name in first.keys() & second.keys())
-
-
-def _column(score: Result | Baseline) -> tuple[str, str, str]:
-    return score.data, score.test, score.metric

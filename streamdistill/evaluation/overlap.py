@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from streamdistill.evaluation.examples import Examples, Labelled, Question, Splits, Tagged
+from streamdistill.evaluation.examples import Examples, Labelled, Parsed, Question, Splits, Tagged
 from streamdistill.utils.errors import UserError
 
 _TOY_SIZE = 20  # distinct examples; a file that is copied to every split, to try a format or a model, has no more
@@ -12,10 +12,6 @@ def count_in_training(splits: Splits) -> dict[str, int]:
     """Return for each test set how many of its examples are also training examples."""
     train = _inputs(splits.train)
     return {name: sum(_input(example) in train for example in test) for name, test in splits.tests.items()}
-
-
-def describe_overlap(test: str, count: int, size: int) -> str:
-    return f"{count:,} of the {size:,} test examples of {test} {'is' if count == 1 else 'are'} also in training"
 
 
 def check_held_out(splits: Splits) -> None:
@@ -35,8 +31,8 @@ def _inputs(examples: Examples) -> Counter[tuple[str, ...]]:
     return Counter(map(_input, examples))
 
 
-def _input(example: Tagged | Labelled | Question) -> tuple[str, ...]:
-    if isinstance(example, Tagged):
+def _input(example: Tagged | Parsed | Labelled | Question) -> tuple[str, ...]:
+    if isinstance(example, Tagged | Parsed):
         texts = [" ".join(example.words)]
     else:
         texts = example.texts if isinstance(example, Labelled) else [example.question, example.context]

@@ -1,23 +1,24 @@
-"""The settings of an evaluation, with the thesis's protocol as their defaults. Each field is also a flag."""
+"""The settings of an evaluation, whose defaults follow Chaudhary (2023). Each field is also a flag."""
 
 import re
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from streamdistill.config.fields import Checked, Encoding, flag, listed, option, read_toml
 from streamdistill.config.languages import LANGUAGE_NAME
 from streamdistill.config.settings import TRUST_HELP, WORK_DIR_DEFAULT, Precision, resolve_work_dir
 from streamdistill.utils.errors import UserError
 
-TaskName = Literal["pos", "ner", "classify", "multilabel", "pair", "qa", "mlm", "retrieval"]
+TaskName = Literal["pos", "ner", "parse", "classify", "multilabel", "pair", "qa", "mlm", "retrieval"]
 
 # Only a task that is fine-tuned has a learning rate.
-# The thesis has no pair or qa task. Theirs are among the values that BERT's authors fine-tuned with.
+# The values of pair and qa are among those of BERT's authors, and parse has Dozat & Manning's dropout.
 _TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "pos": {"batch_size": 128, "dropout": 0.3, "lr": 2e-5},
     "ner": {"batch_size": 64, "dropout": 0.2, "lr": 2e-5},
+    "parse": {"batch_size": 32, "dropout": 0.33, "lr": 5e-5},
     "classify": {"batch_size": 32, "dropout": 0.5, "lr": 2e-5},
     "multilabel": {"batch_size": 32, "dropout": 0.5, "lr": 4e-5},
     "pair": {"batch_size": 32, "dropout": 0.1, "lr": 2e-5},
@@ -45,17 +46,19 @@ class TaskSettings(Checked):
     encoding: Encoding = option("utf-8", "NAME", "The encoding of the files.")
 
     seeds: tuple[int, ...] = option(
-        (1, 2, 3, 4, 5), "N,…", "Each is one fine-tuning, or one choice of words.", "1,2,3,4,5"
+        (1, 2, 3, 4, 5), "N,…", "Each is one fine-tuning; for mlm, one choice of masked words.", "1,2,3,4,5"
     )
     epochs: int = option(200, "N", "The most epochs. The rate falls to 0 over them.", ge=1)
     patience: int = option(20, "N", "Stop after this many epochs without a better validation score.", ge=1)
-    lr: float | None = option(None, "X", "Learning rate.", "the task's", gt=0)
+    lr: tuple[Annotated[float, Field(gt=0)], ...] = option(
+        (), "X,…", "Learning rate. Of several, each model gets the best on the dev set.", "the task's"
+    )
     batch_size: int | None = option(None, "N", "Examples in a step.", "the task's", ge=1)
     dropout: float | None = option(None, "X", "Dropout before the task head.", "the task's", ge=0, lt=1)
     max_train: int | None = option(None, "N", "Train on a fixed sample of this many examples.", ge=1)
     max_eval: int | None = option(None, "N", "Validate and test on fixed samples of this many.", "all; mlm 500", ge=1)
-    max_length: int = option(512, "N", "Tokens that a model reads at once, if it can read that many.", ge=8)
-    precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "Of the matrix products.")
+    max_length: int = option(512, "N", "The longest input in tokens, unless a model's own limit is lower.", ge=8)
+    precision: Literal["auto", Precision] = option("auto", "auto|bf16|fp16|fp32", "The precision of fine-tuning.")
 
     @model_validator(mode="before")
     @classmethod
@@ -73,6 +76,18 @@ class TaskSettings(Checked):
             raise ValueError("a seed is named twice")
         return seeds
 
+    @field_validator("lr", mode="before")
+    @classmethod
+    def _split_rates(cls, value: Any) -> list[str]:
+        if not (rates := [rate.strip() for item in listed(value) for rate in item.split(",")]):
+            raise ValueError("name at least one rate, as in 2e-5,5e-5")
+        return rates
+
+    @field_validator("lr")
+    @classmethod
+    def _distinct_rates(cls, rates: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted({*rates}))
+
     @field_validator("data", "text_column", "pair_column", "label_column", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> str:
@@ -87,10 +102,15 @@ class TaskSettings(Checked):
     def title(self) -> str:
         return self.name or data_name(self.data)
 
+    @property
+    def fine_tunes(self) -> bool:
+        return "lr" in _TASK_DEFAULTS[self.task]
+
     def protocol(self) -> dict[str, Any]:
         """Return the settings that a score depends on, beside the model, the examples and the seed."""
-        fine_tuning = _FINE_TUNING if "lr" in _TASK_DEFAULTS[self.task] else set()
-        return self.model_dump(include={"task", "max_length", "max_eval", "precision"} | fine_tuning)
+        values = self.model_dump(mode="json") | ({"lr": self.lr[0]} if len(self.lr) == 1 else {})
+        names = {"task", "max_length", "max_eval", "precision"} | (_FINE_TUNING if self.fine_tunes else set())
+        return {name: value for name, value in values.items() if name in names}
 
 
 class Suite(Checked):
@@ -98,8 +118,10 @@ class Suite(Checked):
 
     model: dict[str, str] = option(..., "[NAME=]MODEL", "A Hub id, a model's folder or a run folder. Repeats.")
     trust_remote_code: bool = option(False, "", TRUST_HELP)
-    reference: str | None = option(None, "MODEL", "Give each score also as a share of this model's.")
-    devices: int | None = option(None, "N", "Fine-tunings at a time, also on CPU.", "one for each GPU, or 1", ge=1)
+    reference: str | None = option(
+        None, "MODEL", "Test the others against this model, and give their share of its score."
+    )
+    devices: int | None = option(None, "N", "Fine-tunings to run at once, also on CPU.", "one for each GPU, or 1", ge=1)
     work_dir: Path | None = option(None, "DIR", "Where finished seeds are kept.", WORK_DIR_DEFAULT)
     tasks: tuple[TaskSettings, ...]
 

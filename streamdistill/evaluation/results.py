@@ -13,6 +13,18 @@ from streamdistill.utils.files import check_format_version
 
 FORMAT_VERSION = 1
 EVALUATION_FILES = "evaluation*.json"  # in a run folder
+SIGNIFICANCE = 0.05
+
+Column = tuple[str, str, str]  # the set that was trained on, the set that was scored, and the metric
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A paired test of a score against the reference's."""
+
+    difference: float
+    interval: list[float]
+    p_value: float
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,18 @@ class Result:
     best_epochs: list[int]
     share_of_reference: float | None
     versions: dict[str, str] | None = None  # in a merged file, where they are not the evaluation's
+    # A file of the first release has none of these.
+    interval: list[float] | None = None  # of the mean, at 95%
+    comparison: Comparison | None = None
+    lr: float | None = None  # the one that was chosen, if there were several
+
+    @property
+    def column(self) -> Column:
+        return self.data, self.test, self.metric
+
+    @property
+    def has_one_fine_tuning(self) -> bool:
+        return len(self.best_epochs) == 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,10 @@ class Baseline:
     answer: str
     data: str
     test: str
+
+    @property
+    def column(self) -> Column:
+        return self.data, self.test, self.metric
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from typing import Self
 
 import torch
 from huggingface_hub import ModelCard, hf_hub_download
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 from transformers import AutoModel, AutoModelForMaskedLM, PreTrainedModel
 
 from streamdistill.config.fields import listed
 from streamdistill.config.languages import NO_TEACHER
 from streamdistill.models.families import parts_of
+from streamdistill.models.locating import resolve
 from streamdistill.models.source import ModelSource, load_pretrained, suggesting_trust
 from streamdistill.models.stock import short_length, trial_run
 from streamdistill.models.tokenizer import load_vocabulary
 from streamdistill.models.weights import max_length
 from streamdistill.utils.errors import UserError, first_line
-from streamdistill.utils.files import file_digest
+from streamdistill.utils.files import weights_fingerprint
 from streamdistill.vocabulary.teacher import TeacherVocabulary
 
 _COMMIT = re.compile("[0-9a-f]{40}")
@@ -54,7 +54,7 @@ def locate(model: str, trust_remote_code: bool = False) -> ModelSource:
 
     Code from the Hub is trusted only at a commit that the user has named, as a branch or a tag can move.
     """
-    source = _resolve(model)
+    source = ModelSource(*resolve(model))
     if not trust_remote_code or not (classes := source.own_classes()):
         return source
     if elsewhere := [name.partition("--")[0] for name in classes.values() if "--" in name]:
@@ -68,29 +68,6 @@ def locate(model: str, trust_remote_code: bool = False) -> ModelSource:
             f"{source.name}, and write {source.name}@{source.revision}"
         )
     return replace(source, trusted=True)
-
-
-def _resolve(model: str) -> ModelSource:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise UserError(f"{model} has no config.json; give a folder that save_pretrained wrote")
-        return ModelSource(str(folder.resolve()), None)
-    name, _, revision = model.partition("@")
-    try:
-        config = hf_hub_download(name, "config.json", revision=revision or None)
-    except RevisionNotFoundError:
-        raise UserError(f"{name} has no revision '{revision}' on the Hub") from None
-    except (HFValidationError, RepositoryNotFoundError):
-        raise UserError(
-            f"{model} is neither a folder nor a Hub model that you may read; check the name, or run `hf auth login`"
-        ) from None
-    except Exception as error:  # the library and its HTTP client share no base class
-        raise UserError(
-            f"{model} is not a folder or in the local cache, and cannot be fetched from the Hub "
-            f"({first_line(error.__cause__ or error)[:200]}); check the connection, or give a folder"
-        ) from None
-    return ModelSource(name, Path(config).parent.name)
 
 
 def inspect(source: ModelSource, *, trust_class: bool = False) -> TeacherInfo:
@@ -143,12 +120,6 @@ def fingerprint_of(source: ModelSource) -> str:
     """Return the hash of a model's weights, which must have been downloaded."""
     config = source.revision and hf_hub_download(source.name, "config.json", revision=source.revision)
     return weights_fingerprint(Path(config).parent if config else Path(source.name))
-
-
-def weights_fingerprint(folder: Path) -> str:
-    """Return a hash of the weight files that transformers would load, or an empty string if there are none."""
-    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-    return "+".join(file_digest(file)[:32] for file in files)
 
 
 def load_encoder(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:

@@ -63,6 +63,13 @@ def load_tokenizer(source: ModelSource, *, trust_class: bool = False, **options:
     return tokenizer
 
 
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    """Save a tokenizer so that transformers 4 loads it too, which lacks version 5's name for the generic class."""
+    tokenizer.save_pretrained(folder)
+    config = folder / "tokenizer_config.json"
+    config.write_bytes(config.read_bytes().replace(b'"TokenizersBackend"', b'"PreTrainedTokenizerFast"'))
+
+
 def load_vocabulary(source: ModelSource, head_rows: int, *, trust_class: bool = False) -> TeacherVocabulary:
     """Load and validate a teacher's tokenizer. `head_rows` is the `vocab_size` of its model."""
     tokenizer = load_tokenizer(source, trust_class=trust_class)

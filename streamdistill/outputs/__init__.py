@@ -1,1 +1,1 @@
-"""Where a command may write. These checks come before any of its work."""
+"""Whether a command's inputs exist, and where it may write. These checks come before any of its work."""

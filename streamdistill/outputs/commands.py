@@ -10,7 +10,7 @@ from typing import Any
 from streamdistill.config.languages import NO_TEACHER
 from streamdistill.config.settings import Settings
 from streamdistill.data import store
-from streamdistill.evaluation.predictions import prediction_files
+from streamdistill.evaluation.paths import SAVED_RECORD, prediction_files, saved_folders
 from streamdistill.evaluation.protocol import Suite, split_languages
 from streamdistill.outputs import kinds
 from streamdistill.outputs.guard import (
@@ -23,6 +23,7 @@ from streamdistill.outputs.guard import (
 )
 from streamdistill.outputs.kinds import Output
 from streamdistill.outputs.listing import Listing
+from streamdistill.outputs.missing import check_evaluation_paths
 from streamdistill.readers.pairs.sources import split_source
 from streamdistill.runs import best
 from streamdistill.runs.checkpoints import CHECKPOINTS
@@ -35,6 +36,7 @@ from streamdistill.utils.files import is_vacant, real_path
 
 # Samples of the files in each kind of folder. A glob such as **/*.txt matches none, and may span the folder.
 _MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "README.md")
+_SAVED_FILES = (*_MODEL_FILES, "tokenizer_config.json", SAVED_RECORD)
 _RUN_FILES = [RUN, METRICS, "tensorboard/events.out.tfevents.0"]
 _RUN_FILES += map("/".join, product((MODEL, f"{CHECKPOINTS}/step-0000001"), _MODEL_FILES))
 _CACHE_FILES = (MANIFEST, TOKENIZER, VALIDATION, "pass000-00000.parquet")
@@ -114,8 +116,13 @@ def check_report(runs: Sequence[Path], out: Path) -> None:
 
 @_explaining_failures()
 def check_evaluate(
-    suite: Suite, predictions: Path | None, outputs: Sequence[Output] = (), suite_file: Path | str | None = None
+    suite: Suite,
+    predictions: Path | None,
+    save: Path | None,
+    outputs: Sequence[Output] = (),
+    suite_file: Path | str | None = None,
 ) -> None:
+    check_evaluation_paths(suite)
     models = [("--model", Path(model).expanduser()) for model in suite.model.values()]
     sources = [(task.task, source) for task in suite.tasks for source in (task.data, *task.test_data.values())]
     sources += [
@@ -135,6 +142,15 @@ def check_evaluate(
     outputs = [*outputs, *(Output("--predictions", file, kinds.is_predictions) for file in predicted)]
     check_files(outputs, inputs, suite.work_folder)
     _check_folder("--work-dir", suite.work_folder, ["evaluations/0.json"], inputs)
+    for folder in saved_folders(save, suite).values() if save else ():
+        _check_folder("--save", folder, _SAVED_FILES, inputs)
+        check_writable("--save", folder, is_folder=True)
+        if not (is_vacant(real_path(folder)) or kinds.holds(folder / SAVED_RECORD, kinds.is_saved_record)):
+            raise UserError(f"--save {folder} is not an empty folder; name another")
+        needed = {*real_path(folder).parents, real_path(folder), *(real_path(folder / name) for name in _SAVED_FILES)}
+        others = [output.flag for output in outputs if real_path(output.path) in needed]
+        for other in others + ["--work-dir"] * real_path(suite.work_folder).is_relative_to(real_path(folder)):
+            raise UserError(f"--save {folder}: {other} writes there too; give each a name of its own")
 
 
 def _inputs(settings: Settings, config: Path | str | None = None) -> Inputs:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from streamdistill.utils.files import json_keys
 
-_CSV_HEADER = b"model,task,data,test,metric,mean,std,seeds,share_of_reference"
+_CSV_HEADER = b"model,task,data,test,metric,mean,std,seeds,share_of_reference(,low,.*,scored_on)?"
 _CHART_PIXELS = struct.pack(">II", 1320, 504)
 
 
@@ -26,7 +26,7 @@ def is_plan(content: bytes) -> bool:
 
 
 def is_bench(content: bytes) -> bool:
-    return json_keys(content) == {"measured", "projected"} and b'"students_to_pay"' in content
+    return json_keys(content) - {"verdict"} == {"measured", "projected"} and b'"students_to_pay"' in content
 
 
 def is_chart(content: bytes) -> bool:
@@ -41,21 +41,24 @@ def is_predictions(content: bytes) -> bool:
     return json_keys(content.partition(b"\n")[0]) >= {"gold", "predicted"}
 
 
+def is_saved_record(content: bytes) -> bool:
+    return json_keys(content) >= {"format_version", "search", "seed"}
+
+
 def is_csv(content: bytes) -> bool:
-    return content.splitlines()[0] == _CSV_HEADER
+    return bool(re.fullmatch(_CSV_HEADER, content.splitlines()[0]))
 
 
 def is_markdown(content: bytes) -> bool:
-    """Tell whether this is the table with its notes, and not a document that has grown around them."""
-    pattern = rb"\| model \|.*\n(\|.*\n)+\nPercent: mean.*\n(\n(.*: seeds |[\d,]+ of the ).*\n)*"
-    return bool(re.fullmatch(pattern + rb"(\nTransfer: .*\n\n(\|.*\n)+)*", content))
+    """Tell whether these are the tables with their notes, and not a document that has grown around them."""
+    table = rb"\| model \|.*\n(\|.*\n)+\n(Percent: mean|Differences in).*\n(\n(.*: seeds |[\d,]+ of the ).*\n)*+"
+    return bool(re.fullmatch(table + rb"(\n(Transfer:|Against) .*\n\n" + table + rb")*", content))
 
 
 def is_latex(content: bytes) -> bool:
     table = rb"\\begin\{tabular\}.*\n((.* \\\\|\\(top|mid|bottom)rule)\n)+\\end\{tabular\}\n"
-    return bool(
-        re.fullmatch(rb"% Percent: mean.*\n(%.*\n)*" + table + rb"(\n% Transfer: .*\n" + table + rb")*", content)
-    )
+    with_notes = rb"% For \\input .*\n(\n?" + table + rb"\\par\\smallskip.*\\medskip\n)+"
+    return bool(re.fullmatch(with_notes + rb"|% Percent: mean.*\n(%.*\n)*" + table, content))
 
 
 def is_report(content: bytes) -> bool:

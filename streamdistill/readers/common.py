@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar, Literal
+from typing import IO, Any, ClassVar, Literal, NamedTuple
 
 from streamdistill.utils.errors import UserError
 
@@ -16,6 +16,18 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A document, and the share of its source that has been read.
 Documents = Iterator[tuple[str, float]]
+
+
+class Unparsed(NamedTuple):
+    """Documents whose parsing is left to whoever takes them, which may be another process."""
+
+    documents: Callable[[], Iterable[str]]
+    characters: int
+    records: int = 1
+
+
+def parsed(item: str | Unparsed) -> Iterable[str]:
+    return [item] if isinstance(item, str) else item.documents()
 
 
 @dataclass(frozen=True)
@@ -38,12 +50,11 @@ def check_size(location: str, characters: int) -> None:
         raise UserError(f"{location} is longer than the limit of {MAX_DOCUMENT:,} characters; split it into documents")
 
 
-def lines(name: str, text: IO[str], encoding: str, size: int | None = None) -> Iterator[str]:
+def lines(name: str, text: IO[str], encoding: str, size: int | None = None, number: int = 1) -> Iterator[str]:
     """Yield a text stream's lines, or chunks of up to `size` characters. Reject NULs and undecodable bytes.
 
-    The stream must be opened with `errors="surrogateescape"`.
+    The stream must be opened with `errors="surrogateescape"`. `number` is that of its first line.
     """
-    number = 1
     while line := text.readline(size or MAX_DOCUMENT + 1):
         if len(line) > MAX_DOCUMENT:
             check_size(f"{name}, line {number}", len(line))

@@ -12,7 +12,7 @@ from typing import IO, TypeVar
 import pyarrow as pa
 
 from streamdistill.readers import layouts
-from streamdistill.readers.common import Documents, Reading
+from streamdistill.readers.common import Documents, Reading, Unparsed, parsed
 from streamdistill.readers.leipzig import read_numbered
 from streamdistill.readers.mediawiki import read_dump
 from streamdistill.readers.parquet import read_parquet
@@ -33,7 +33,7 @@ _FORMATS = {
     ".tsv": "table",
     ".parquet": "parquet",
 }
-_TEXT_READERS = {
+_TEXT_READERS: dict[str, Callable[[str, IO[str], Reading], Iterator[str | Unparsed]]] = {
     "text": read_text,
     "jsonl": read_json_lines,
     "json": read_json,
@@ -108,6 +108,11 @@ def text_of(stream: IO[bytes], encoding: str) -> IO[str]:
 
 def read_file(path: Path, reading: Reading) -> Documents:
     """Yield each document of a file, with the fraction of the file that has been read."""
+    return ((document, share) for item, share in scan_file(path, reading) for document in parsed(item))
+
+
+def scan_file(path: Path, reading: Reading) -> Iterator[tuple[str | Unparsed, float]]:
+    """Do the same, but leave undone what is slow and can be done elsewhere."""
     kind = content_format(path, reading)
     try:
         with opened(path) as file:
@@ -118,8 +123,8 @@ def read_file(path: Path, reading: Reading) -> Documents:
         raise
 
 
-def _read_as(kind: str, path: Path, file: IO[bytes], reading: Reading) -> Documents:
-    def read(stream: IO[bytes], end_document: Callable[[], object]) -> Iterator[str]:
+def _read_as(kind: str, path: Path, file: IO[bytes], reading: Reading) -> Iterator[tuple[str | Unparsed, float]]:
+    def read(stream: IO[bytes], end_document: Callable[[], object]) -> Iterator[str | Unparsed]:
         if kind == "dump":
             return read_dump(str(path), stream, end_document)
         return _TEXT_READERS[kind](str(path), text_of(stream, reading.encoding), reading)
@@ -135,6 +140,10 @@ def read_stream(
 
     `read` also gets a function to call at the end of any record that it does not yield.
     """
-    size, unpacking, packed = max(path.stat().st_size, 1), Unpacking(path, file), path.suffix.lower() in DECOMPRESSORS
-    for item in read(io.BufferedReader(unpacking, 2**16) if packed else file, unpacking.end_document):
-        yield item, (unpacking.end_document() if packed else size if file.closed else file.tell()) / size
+    size = max(path.stat().st_size, 1)
+    if path.suffix.lower() not in DECOMPRESSORS:
+        yield from ((item, 1 if file.closed else file.tell() / size) for item in read(file, lambda: None))
+        return
+    with Unpacking(path, file) as unpacking:
+        for item in read(io.BufferedReader(unpacking, 2**16), unpacking.end_document):
+            yield item, unpacking.end_document(item.records if isinstance(item, Unparsed) else 1) / size

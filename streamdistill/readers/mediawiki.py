@@ -1,10 +1,11 @@
 """The articles of a MediaWiki XML dump, read as a stream."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import IO, Any
 from xml.parsers import expat
 
-from streamdistill.readers.common import check_size
+from streamdistill.readers.common import Unparsed, check_size
 from streamdistill.readers.parsing import feed_xml
 from streamdistill.readers.wikitext import plain_text
 from streamdistill.utils.errors import UserError
@@ -18,9 +19,9 @@ class _Dump:
 
     def __init__(self, name: str, end_revision: Callable[[], object]) -> None:
         self.name, self._end_revision = name, end_revision
-        self.articles: list[str] = []
+        self.articles: list[Unparsed] = []
         self.unfinished: int | None = 0  # bytes since the last whole page; None if the last chunk ended one
-        self._namespaces: set[str] = set()
+        self._namespaces = frozenset[str]()
         self._page: dict[str, str] = {}
         self._open: list[str] = []
         self._characters: list[str] = []
@@ -40,12 +41,13 @@ class _Dump:
     def end(self, tag: str) -> None:
         self._open.pop()
         if tag == "namespace":
-            self._namespaces.add("".join(self._characters).casefold())
+            self._namespaces |= {"".join(self._characters).casefold()}
         elif tag in (*_KEPT, "redirect"):
             self._page[tag] = "".join(self._characters)  # of several revisions, the last stays
         elif tag == "page":
             if self._is_article():
-                self.articles.append(plain_text(self._page.get("text", ""), self._namespaces))
+                wikitext = self._page.get("text", "")
+                self.articles.append(Unparsed(partial(_prose, wikitext, self._namespaces), len(wikitext)))
             self._page = {}
         if tag in ("revision", "page"):
             self.unfinished = None
@@ -62,7 +64,11 @@ class _Dump:
         return not (elsewhere or "redirect" in page or page.get("text", "")[:9].upper() == "#REDIRECT")
 
 
-def read_dump(name: str, stream: IO[bytes], end_revision: Callable[[], object]) -> Iterator[str]:
+def _prose(wikitext: str, namespaces: frozenset[str]) -> list[str]:
+    return [plain_text(wikitext, namespaces)]
+
+
+def read_dump(name: str, stream: IO[bytes], end_revision: Callable[[], object]) -> Iterator[Unparsed]:
     """Yield the plain text of each article. The stream is binary, as XML declares its own encoding.
 
     `end_revision` is called after each revision of any page, of which there may be many between two articles.

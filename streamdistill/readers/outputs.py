@@ -8,7 +8,7 @@ from streamdistill.utils.files import json_keys
 _HASH = "[0-9a-f]{16,64}"
 # By name, as a store may have lost its summary, and the locks and outcomes lie in folders that have none.
 _IN_WORK_FOLDER = re.compile(
-    rf"(tokens|survey|characters|entries|spellings)/{_HASH}(\.lock)?|evaluations/{_HASH}\.json"
+    rf"(tokens|survey|characters|entries|spellings|hub)/{_HASH}(\.lock)?|evaluations/{_HASH}\.json"
 )
 _IN_RUN = r"(run|evaluation)\.json|metrics\.jsonl|report\.html|model|checkpoints|best-[\w-]+|tensorboard|wandb"
 _IN_MODEL = r"(tokenizer\w*|\w*config|modules|best|checkpoint)\.json|.*\.safetensors|README\.md|1_Pooling"
@@ -18,6 +18,7 @@ _MARKERS = {
     "manifest.json": ({"format_version", "teacher"}, r"manifest\.json|pass\d+-\d+\.parquet|validation|tokenizer"),
     "store.json": ({"format_version", "sources"}, ".*"),
     "config.json": ({"source_models"}, _IN_MODEL),
+    "fine-tuning.json": ({"format_version", "search"}, rf"{_IN_MODEL}|fine-tuning\.json"),
     "bench.json": ({"measured", "projected"}, r"bench\.(json|png)"),
 }
 _LARGEST_MARKER = 2**24

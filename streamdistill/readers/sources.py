@@ -14,12 +14,13 @@ from typing import Any, Generic, NoReturn, TypeVar
 from streamdistill.readers import leipzig
 from streamdistill.readers.arrow import arrow_files, read_dataset, read_saved
 from streamdistill.readers.changes import Snapshot, read_unchanged
-from streamdistill.readers.common import Reading
-from streamdistill.readers.formats import content_format, file_format, read_file
+from streamdistill.readers.common import Reading, Unparsed, parsed
+from streamdistill.readers.formats import content_format, file_format, scan_file
 from streamdistill.readers.outputs import Outputs
 from streamdistill.utils.errors import UserError, first_line
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 WithShares = Iterator[tuple[T, float]]  # each item with the share of its source that has been read
 
 HUB_PREFIX = "hf:"
@@ -27,12 +28,13 @@ _NOT_CORPUS = re.compile(r"(readme|licen[cs]e)(\.(md|txt))?|_success|thumbs\.db|
 
 
 @dataclass(frozen=True)
-class Part(Generic[T]):
+class Part(Generic[T_co]):
     """One file or data set of a corpus, or of parallel text."""
 
     size: int  # bytes, to weigh its share of the progress bar
     fingerprint: str  # changes whenever its documents could
-    read: Callable[[], WithShares[T]]  # ends in a `UserError` if what it read is not what was fingerprinted
+    read: Callable[[], WithShares[T_co]]  # ends in a `UserError` if what it read is not what was fingerprinted
+    is_wikitext: bool = False
 
 
 def find_files(sources: Iterable[str], reading: Reading | None = None) -> list[Path]:
@@ -57,11 +59,15 @@ def _without_side_files(paths: list[Path], reading: Reading) -> list[Path]:
     return [path for path in paths if path not in side]
 
 
-def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part[str]]:
+def find_parts(sources: tuple[str, ...], reading: Reading) -> list[Part[str | Unparsed]]:
     from_hub, saved = partial(read_dataset, reading=reading), partial(read_saved, reading=reading)
     hub = [dataset_part(source, from_hub) for source in dict.fromkeys(sources) if source.startswith(HUB_PREFIX)]
     paths = find_files(sources, reading)
-    return [dataset_part(path, saved) if path.is_dir() else _file_part(path, reading) for path in paths] + hub
+    return [*(dataset_part(path, saved) if path.is_dir() else file_part(path, reading) for path in paths), *hub]
+
+
+def read_documents(source: str, reading: Reading) -> Iterator[str]:
+    return (text for part in find_parts((source,), reading) for item, _ in part.read() for text in parsed(item))
 
 
 def is_on_disk(source: str) -> bool:
@@ -151,17 +157,28 @@ def load_saved(folder: Path) -> Any:
         raise UserError(f"{folder} cannot be read as a saved data set: {first_line(error)}") from None
 
 
-def load_from_hub(source: str, split: str | None) -> Any:
+def load_from_hub(source: str, split: str | None, streaming: bool = False) -> Any:
     import datasets
 
     name, _, config = source.removeprefix(HUB_PREFIX).partition(":")
     try:
-        return datasets.load_dataset(name, config or None, split=split)
+        return datasets.load_dataset(name, config or None, split=split, streaming=streaming)
     except Exception as error:  # the library and its HTTP client share no base class
-        raise UserError(
-            f"cannot load {source} ({first_line(error)[:300]}); check the name and the connection to the Hub, "
-            "or give local files"
-        ) from None
+        raise _hub_failure(source, error) from None
+
+
+def explaining_hub_failure(source: str, rows: Iterable[T]) -> Iterator[T]:
+    try:
+        yield from rows
+    except Exception as error:
+        raise _hub_failure(source, error) from None
+
+
+def _hub_failure(source: str, error: Exception) -> UserError:
+    return UserError(
+        f"cannot load {source} ({first_line(error)[:300]}); check the name and the connection to the Hub, "
+        "or give local files"
+    )
 
 
 def dataset_part(source: Path | str, read: Callable[[str, Any], WithShares[T]]) -> Part[T]:
@@ -180,10 +197,10 @@ def _saved_part(folder: Path, read: Callable[[str, Any], WithShares[T]]) -> Part
     return Part(sum(file.size for file in files), str([file.digest for file in files]), checked)
 
 
-def _file_part(path: Path, reading: Reading) -> Part[str]:
+def file_part(path: Path, reading: Reading) -> Part[str | Unparsed]:
     file = snapshot_of(path)
-    read = partial(read_unchanged, [file], partial(read_file, path, reading))
-    return Part(file.size, f"{file_format(path)} {file.digest}", read)
+    read = partial(read_unchanged, [file], partial(scan_file, path, reading))
+    return Part(file.size, f"{file_format(path)} {file.digest}", read, content_format(path, reading) == "dump")
 
 
 def snapshot_of(path: Path) -> Snapshot:

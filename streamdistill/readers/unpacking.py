@@ -11,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from streamdistill.readers.common import MAX_EXPANSION
-from streamdistill.utils.errors import UserError
+from streamdistill.utils.errors import UserError, first_line
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     ".gz": gzip.open,
@@ -21,6 +21,7 @@ DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
 }
 HARMLESS_BYTES = 2**24  # a document of up to this size may be packed however tightly
 HARMLESS_DOCUMENTS, _DOCUMENTS_A_BYTE = 2**20, 10
+_BZIP2_THREADS = 4
 
 
 def decompressed(path: Path, file: IO[bytes]) -> IO[bytes]:
@@ -31,7 +32,14 @@ class Unpacking(io.RawIOBase):
     """The content of a compressed file, whose reader reports the end of each document."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
-        self._path, self._file, self._stream = path, file, decompressed(path, file)
+        self._path = path
+        if path.suffix.lower() == ".bz2":
+            import indexed_bzip2  # Python's own takes a tenth of the time of a whole dump's parsing, on one core
+
+            self._stream = self._explained(lambda: indexed_bzip2.open(str(path), parallelization=_BZIP2_THREADS))
+            self._tell = lambda: self._stream.tell_compressed() // 8
+        else:
+            self._stream, self._tell = decompressed(path, file), file.tell
         self._documents = self._packed = 0
         self._start = self._unpacked = 0  # of the document that is being read
 
@@ -39,9 +47,9 @@ class Unpacking(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        content = self._stream.read(len(buffer))
+        content = self._explained(lambda: self._stream.read(len(buffer)))
         buffer[: len(content)] = content
-        self._packed, self._unpacked = self._file.tell(), self._unpacked + len(content)
+        self._packed, self._unpacked = self._tell(), self._unpacked + len(content)
         if self._unpacked > max(HARMLESS_BYTES, MAX_EXPANSION * (self._packed - self._start)):
             raise UserError(
                 f"{self._path} has a line or record that unpacks to over {HARMLESS_BYTES:,} bytes and over "
@@ -54,7 +62,18 @@ class Unpacking(io.RawIOBase):
             )
         return len(content)
 
-    def end_document(self) -> int:
-        """Count a document, and return how many of the file's bytes have been read."""
-        self._documents, self._start, self._unpacked = self._documents + 1, self._packed, 0
+    def end_document(self, count: int = 1) -> int:
+        """Count so many documents, and return how many of the file's bytes have been read."""
+        self._documents, self._start, self._unpacked = self._documents + count, self._packed, 0
         return self._packed
+
+    def close(self) -> None:
+        if hasattr(self, "_stream"):
+            self._stream.close()
+        super().close()
+
+    def _explained(self, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except (RuntimeError, ValueError) as error:
+            raise UserError(f"{self._path} cannot be read: {first_line(error)}") from None

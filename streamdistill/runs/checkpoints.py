@@ -4,14 +4,9 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save_file
-from torch import Tensor
-
-from streamdistill.student.model import PROJECTIONS
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.files import atomic_write, check_format_version, discard, file_digest, write_json
 from streamdistill.utils.progress import Progress
@@ -22,32 +17,18 @@ CHECKPOINTS, RECORD, OPTIMIZER = "checkpoints", "checkpoint.json", "optimizer.sa
 _LEFTOVER = re.compile(r"\.step-\d{7,}(\.streamdistill)?\.(partial|discarded)")
 
 
-@dataclass(frozen=True)
-class TrainState:
-    """All that a run needs to continue, whole and by parameter name."""
-
-    weights: Mapping[str, Tensor]  # fp32
-    optimizer_state: Mapping[str, Tensor] = field(default_factory=dict)  # as "exp_avg/NAME"; none before the first step
-    step: int = 0
-    skipped_steps: int = 0  # in which fp16 overflowed
-    loss_scaler: dict[str, Any] = field(default_factory=dict)
-
-
-def save(run: Path, state: TrainState, write_model: Callable[[Path], None], keep: int) -> None:
+def save(run: Path, step: int, counters: Mapping[str, Any], write: Callable[[Path], None], keep: int) -> None:
     """Write a checkpoint, and only then delete all but the newest `keep` and those that the user has added to."""
-    folder = run / CHECKPOINTS / f"step-{state.step:07}"
+    folder = run / CHECKPOINTS / f"step-{step:07}"
     folder.parent.mkdir(exist_ok=True)
     for entry in folder.parent.iterdir():
         if _LEFTOVER.fullmatch(entry.name) and entry.is_dir():
             shutil.rmtree(entry)
     with atomic_write(folder) as draft:
-        write_model(draft)
-        projections = {name: tensor for name, tensor in state.weights.items() if name.startswith(PROJECTIONS)}
-        save_file({**state.optimizer_state, **projections}, draft / OPTIMIZER)
-        record = {"step": state.step, "skipped_steps": state.skipped_steps, "loss_scaler": state.loss_scaler}
+        write(draft)
         files = {name: file_digest(draft / name) for name in _file_names(draft)}
-        write_json(draft / RECORD, {"format_version": FORMAT_VERSION, **record, "files": files})
-    for older in [other for step, other in _newest_first(run) if step <= state.step][keep:]:
+        write_json(draft / RECORD, {"format_version": FORMAT_VERSION, "step": step, **counters, "files": files})
+    for older in [other for its_step, other in _newest_first(run) if its_step <= step][keep:]:
         if _is_untouched(older):
             discard(older)
 
@@ -81,15 +62,6 @@ def exists(run: Path) -> bool:
     return any(_newest_first(run))
 
 
-def load(folder: Path) -> TrainState:
-    record = _record(folder)
-    mapped = (item for path in folder.glob("model*.safetensors") for item in load_file(path).items())
-    weights = {name: tensor.clone() for name, tensor in mapped}  # the student trains in their memory
-    optimizer_state = load_file(folder / OPTIMIZER)
-    weights |= {name: optimizer_state.pop(name) for name in list(optimizer_state) if name.startswith(PROJECTIONS)}
-    return TrainState(weights, optimizer_state, record["step"], record["skipped_steps"], record["loss_scaler"])
-
-
 def _newest_first(run: Path) -> Iterator[tuple[int, Path]]:
     named = (re.fullmatch(r"step-(\d+)", path.name) for path in (run / CHECKPOINTS).glob("step-*"))
     yield from sorted(((int(match[1]), run / CHECKPOINTS / match[0]) for match in named if match), reverse=True)
@@ -98,7 +70,7 @@ def _newest_first(run: Path) -> Iterator[tuple[int, Path]]:
 def _is_untouched(folder: Path) -> bool:
     """Tell whether a folder is a checkpoint that holds only the files that were saved in it."""
     try:
-        saved = {RECORD, *_record(folder)["files"]}
+        saved = {RECORD, *read_record(folder)["files"]}
         return not folder.is_symlink() and {*_file_names(folder)} <= saved
     except (KeyError, OSError, TypeError, UserError, ValueError):
         return False
@@ -110,7 +82,7 @@ def _file_names(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in paths)
 
 
-def _record(folder: Path) -> dict[str, Any]:
+def read_record(folder: Path) -> dict[str, Any]:
     record = dict(json.loads((folder / RECORD).read_text(encoding="utf-8")))
     if "format_version" not in record:
         raise ValueError("not a checkpoint record")
@@ -120,7 +92,7 @@ def _record(folder: Path) -> dict[str, Any]:
 
 def _damage(folder: Path) -> str | None:
     try:
-        for name, digest in _record(folder)["files"].items():
+        for name, digest in read_record(folder)["files"].items():
             if file_digest(folder / name) != digest:
                 return f"{folder / name} was cut or altered"
     except OSError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from streamdistill.runs import best, checkpoints
 from streamdistill.runs import folder as run_folder
 from streamdistill.utils.errors import UserError
-from streamdistill.utils.files import atomic_write, filling, is_vacant, real_path
+from streamdistill.utils.files import is_vacant, new_folder, real_path
 from streamdistill.utils.progress import Progress
 
 _OF_TRAINING = {checkpoints.RECORD, checkpoints.OPTIMIZER, best.RECORD}
@@ -25,9 +25,7 @@ def export_model(run: Path, out: Path, best_for: str | None, progress: Progress)
     try:
         if target.is_file() or not is_vacant(target):
             raise UserError(f"{out} is not an empty folder; choose another with --out")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # A folder that exists may be a mount or a shell's working directory. Without its config, it is no model yet.
-        with filling(target, last="config.json") if target.is_dir() else atomic_write(target) as draft:
+        with new_folder(target, last="config.json") as draft:  # without its config, it is no model yet
             _copy_model(source, draft)
     except OSError as error:
         raise UserError(f"cannot copy {source} to {out}: {error.strerror or error}") from None

@@ -12,9 +12,8 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from streamdistill.models.configs import class_name
 from streamdistill.models.sentence import mean_pooling_files
+from streamdistill.models.tokenizer import save_tokenizer
 from streamdistill.student.model import PROJECTIONS
-
-_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 class ModelWriter:
@@ -33,12 +32,8 @@ class ModelWriter:
         config.source_models = source_models  # for the model card of a later phase
         with tempfile.TemporaryDirectory() as folder:
             config.save_pretrained(folder)
-            tokenizer.save_pretrained(folder)
+            save_tokenizer(tokenizer, Path(folder))
             self._files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
-        # transformers 5 saves its generic tokenizer under a name that version 4 lacks. Both know the older one.
-        self._files[_TOKENIZER_CONFIG] = self._files[_TOKENIZER_CONFIG].replace(
-            b'"TokenizersBackend"', b'"PreTrainedTokenizerFast"'
-        )
         if embeds_sentences:
             files = mean_pooling_files(config.hidden_size, tokenizer.model_max_length)
             self._files |= {name: json.dumps(content, indent=2).encode() + b"\n" for name, content in files.items()}

@@ -30,9 +30,9 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def about(thing: str) -> Iterator[None]:
+def about(thing: str, joint: str = ": ") -> Iterator[None]:
     """Name the thing that any `UserError` within is about."""
     try:
         yield
     except UserError as error:
-        raise UserError(f"{thing}: {error}") from None
+        raise UserError(f"{thing}{joint}{error}") from None

@@ -7,7 +7,7 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,17 @@ def atomic_write(path: Path) -> Iterator[Path]:
             draft.replace(path)
 
 
+def new_folder(folder: Path, last: str) -> AbstractContextManager[Path]:
+    """Give a temporary path for what is to become a folder that is missing or empty.
+
+    One that exists may be a mount or a shell's working directory. It is filled in place, and `last` comes last.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    return _filling(folder, last) if folder.is_dir() else atomic_write(folder)
+
+
 @contextmanager
-def filling(folder: Path, last: str) -> Iterator[Path]:
+def _filling(folder: Path, last: str) -> Iterator[Path]:
     """Yield a temporary path for a folder, and move its entries into the existing `folder`, ending with `last`."""
     with _drafting(folder / last) as (draft, mode):
         yield draft
@@ -115,6 +124,12 @@ def folder_bytes(folder: Path) -> int:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def weights_fingerprint(folder: Path) -> str:
+    """Return a hash of the weight files that transformers would load, or an empty string if there are none."""
+    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    return "+".join(file_digest(file)[:32] for file in files)
 
 
 def _descriptor(path: Path) -> int | None:

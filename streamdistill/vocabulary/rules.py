@@ -9,7 +9,6 @@ from unicodedata import is_normalized
 
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 from tokenizers.models import WordLevel
-from transformers import BertTokenizer, PreTrainedTokenizerFast
 
 from streamdistill.config.settings import FORMAT_VERSION
 from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
@@ -46,6 +45,8 @@ class TextRules:
 
     def tokenizer(self, tokens: Iterable[str] = SPECIAL_TOKENS, added_words: Iterable[str] = (), **options: Any) -> Any:
         """Build a WordPiece tokenizer whose ids are the positions of `tokens`."""
+        from transformers import BertTokenizer, PreTrainedTokenizerFast  # slow, and few processes need it
+
         options |= self._bert_options
         tokenizer = BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}, **options)
         if self.version > 1:

@@ -7,8 +7,10 @@ import pytest
 from streamdistill import Prices, Settings
 from streamdistill.analysis.bench.figures import Measured, MeasuredLanguage, MeasuredStep
 from streamdistill.analysis.bench.projection import project
+from streamdistill.analysis.bench.verdict import verdict
 
 STEP = {"update_seconds": 0.5, "start_up_seconds": 0, "peak_memory": 1, "tokenization": "teacher", "compiled": True}
+STEP |= {"matches_hidden_states": True, "std_seconds": 0.1, "standard_error": 0.05}
 MEASURED = Measured(
     device="GPU",
     precision="bf16",
@@ -17,8 +19,8 @@ MEASURED = Measured(
     live_step=MeasuredStep(5, seconds=2.5, **STEP),
     cached_step=MeasuredStep(5, seconds=2.0, **STEP),
     languages={
-        "mt": MeasuredLanguage(8, 2000, 10**6, 10**6, bytes_per_token=5, sweep=[]),
-        "it": MeasuredLanguage(8, 2000, 10**6, 10**6, bytes_per_token=6, sweep=[]),
+        "mt": MeasuredLanguage(8, 2000, 10**6, 10**6, bytes_per_token=5, sweep=[], spreads={}),
+        "it": MeasuredLanguage(8, 2000, 10**6, 10**6, bytes_per_token=6, sweep=[], spreads={}),
     },
 )
 SETTINGS = Settings(teachers="mt,it", steps=3600, batch_size=80, alpha=0.5, mask_passes=2)
@@ -54,3 +56,16 @@ def test_without_prices_a_cache_pays_in_time_or_never():
     assert (total.students_to_pay, total.live_cost, total.storage_cost) == (3, None, None)
     no_faster = replace(MEASURED, cached_step=MEASURED.live_step)
     assert project(no_faster, SETTINGS, 4, SEQUENCES, Prices()).total.students_to_pay is None
+
+
+def test_the_verdict():
+    def said(measured=MEASURED, steps=3600, **prices):
+        settings = SETTINGS.model_copy(update={"steps": steps})
+        return " ".join(verdict(measured, project(measured, settings, 4, SEQUENCES, Prices(**prices))))
+
+    for part in ("live teachers, with 25% less time", "4.5 h live, and 6.0 h with a cache", "paid after 3 runs"):
+        assert part in said()
+    assert "saves 20% of a live one (14% to 26%" in said() and "no hidden states" in said()
+    assert "a cache, with 17% less time" in (long := said(steps=36_000)) and "each mask of mt 10.0 times" in long
+    assert "live teachers, with 79% less money" in said(gpu_hour=2, gb_month=100, months=3)  # 36 against 175.44
+    assert "within the timings' noise" in said(replace(MEASURED, cached_step=MeasuredStep(5, seconds=2.4, **STEP)))

@@ -40,7 +40,12 @@ def test_the_page_in_a_browser(runs, tmp_path):
             (MARKUP, "3 of 4", "unfinished"),
         ]
         assert rows("#differences") == [["--kd-weight", "anneal", "0"]]
-        assert rows(".evaluation")[1][:2] == [ODD, "62.50 ± 17.68 (62%)"]
+        assert rows(".evaluation")[1][0] == ODD and rows(".evaluation")[1][1].startswith("51.25 ± 1.77 [")
+        assert page.locator(".evaluation b").count() == 1
+        last = validations_of(runs[0])[4]["aa"]
+        assert page.locator("table").first.get_attribute("class").endswith("summary")
+        assert rows(".summary")[0][3:6] == ["4", f"{last['accuracy']:.1%}", f"{last['teacher_accuracy']:.1%}"]
+        assert page.locator("svg:has(text[transform^='rotate(-90'])").count() == 12  # a unit on each vertical axis
         assert [cell.split()[0] for cell in rows(".heat")[0]] == ["aa", "48", "26"]  # 5 roles, 18 shared, 3 unused
         assert page.locator("svg").count() == 12 and page.locator("svg text", has_text="teacher").count() == 4
         assert page.locator("figure", has_text="Validation loss").first.locator("path[style*='#d55e00']").count()
@@ -61,9 +66,14 @@ def test_a_run_with_nothing_logged_and_runs_of_one_name(runs, tmp_path):
     (tmp_path / "distilled").mkdir()
     shutil.copy(runs[0] / "run.json", tmp_path / "distilled")
     page = streamdistill.report(tmp_path / "distilled", out=tmp_path / "report.html").read_text()
-    assert page.count("Nothing logged") == 12 and "0 of 4" in page
+    assert "<svg" not in page and "Language:" not in page and "0 of 4" in page
     names = [run.name for run in load_runs([runs[0], tmp_path / "distilled"])]
     assert names == [f"{runs[0].parent.name}/distilled", f"{tmp_path.name}/distilled"]
+
+
+def test_a_run_without_distillation_has_no_chart_of_it(runs, tmp_path):
+    page = streamdistill.report(runs[1], out=tmp_path / "report.html").read_text()
+    assert page.count("<svg") == page.count("<figcaption>") - 2 == 10 and "distillation" not in page
 
 
 def test_refusals(runs, tmp_path):

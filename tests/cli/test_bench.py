@@ -19,6 +19,7 @@ def test_bench_predicts_the_size_of_a_cache_and_marks_what_is_measured(cli, worl
     assert all(
         part in printed for part in ("Measured: a step of 8 × 64", "Projected: 1,000 steps", "cost of a live run")
     )
+    assert printed.endswith("\n".join(bench["verdict"]) + "\n") and bench["measured"]["live_step"]["std_seconds"] > 0
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
     sweep = bench["measured"]["languages"]["aa"]["sweep"]
     assert [point["k"] for point in sweep] == [1, 8, 32]  # the vocabulary has under 128 entries
@@ -38,7 +39,8 @@ def test_bad_figures_are_refused(flags, cli, world):
 def test_the_live_step_is_the_one_that_train_takes_with_the_same_flags(world, tmp_path):
     teachers = {"aa": world.teacher("aa"), "bb": world.deep_teacher("bb")}
     values = world.values(teachers=teachers, vocabulary="used", extend_vocab="aa=5", out=tmp_path)
-    measured = streamdistill.bench(**values).measured
+    measured = streamdistill.bench(**values, devices=4).measured
+    assert measured.micro_batch_size == values["batch_size"]  # as on one device
     assert (measured.live_step.tokenization, measured.cached_step.tokenization) == ("student", "teacher")
     plan = streamdistill.plan(**values)
     assert (plan.tokenization, plan.matched, plan.compile) == ("student", ["aa", "bb"], measured.live_step.compiled)

@@ -172,17 +172,17 @@ def test_the_same_evaluation_runs_again_and_another_adds_to_its_file(cli, refuse
     assert [(result["model"], result["data"]) for result in results[2:]] == [("cased", "task (2)")] * 2
     page = streamdistill.report("stopped").read_text()
     card = (streamdistill.export("stopped", "exported", best="aa") / "README.md").read_text()
-    assert f"<td>{released[0]['mean']:.2f} ±" in page and f"<td></td><td>{results[2]['mean']:.2f}</td>" in page
+    assert f"<td>{released[0]['mean']:.2f} ±" in page and f"<td></td><td>{results[2]['mean']:.2f} [" in page
     assert f"{released[0]['mean']:.2f} ±" in card and "task (2)" not in card
 
 
 def test_plan_bench_and_report_replace_their_own_files(cli, refused, monkeypatch):
     step, language = (
-        MeasuredStep(3, 1, 0.1, 1, 1, "teacher", False),
-        MeasuredLanguage(1, 9, 9, 9, 2, [SweepPoint(8, 2, 1)]),
+        MeasuredStep(3, 1, 0.1, 1, 1, "teacher", False, False, 0.1, 0.1),
+        MeasuredLanguage(1, 9, 9, 9, 2, [SweepPoint(8, 2, 1)], {}),
     )
     measured = Measured("CPU", "fp32", 4, 16, step, step, {"aa": language})
-    figures = Bench(measured, project(measured, streamdistill.Settings(**VALUES), 1, {"aa": 100}, Prices()))
+    figures = Bench(measured, project(measured, streamdistill.Settings(**VALUES), 1, {"aa": 100}, Prices()), [])
     monkeypatch.setattr(api, "bench", lambda *_, **__: figures)
     Path("plan.json").symlink_to("elsewhere/plan.json")
     for _ in range(2):

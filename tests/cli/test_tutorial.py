@@ -24,20 +24,23 @@ def test_raw_text_becomes_a_published_model(tmp_path):
         assert full in tutorial
         tutorial = tutorial.replace(full, tiny)
 
+    output = ""
     with serve(hub) as port:
         env = hub_environment(port, home) | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "HF_TOKEN": "made-up"}
         for kind, block in re.findall(r"```(\w+)\n(.*?)```", tutorial, re.DOTALL):
             if kind == "toml":
                 (home / "mt.toml").write_text(block)
             else:
-                output = run(*{"sh": ["bash", "-e"], "python": [sys.executable]}[kind], "-c", block, env=env, cwd=home)
+                output += run(*{"sh": ["bash", "-e"], "python": [sys.executable]}[kind], "-c", block, env=env, cwd=home)
 
-    assert output.count("'token_str'") == 5
+    assert output.count("'token_str'") == 5 and re.search("^kelb (NOUN|X)$", output, re.MULTILINE)
+    assert "Against mBERT" in (home / "table.tex").read_text()
     published = hub / "YOUR_NAME/maltese-bert"
     assert (published / "model.safetensors").read_bytes() == (home / "runs/mt/best-mt/model.safetensors").read_bytes()
     card = (published / "README.md").read_text(encoding="utf-8")
     assert f"| google-bert/bert-base-multilingual-cased | {COMMIT} | apache-2.0 |" in card
     assert all(
-        it in card for it in ("texts (local)", "| --extend-vocab | mt=8000 |", "| pos accuracy |", "MergeDistill")
+        it in card for it in ("texts (local)", "| --extend-vocab | mt=8000 |", "| pos accuracy |", "model-index")
     )
+    assert "istillation" not in card.partition("## Citations")[0] and "MergeDistill" not in card
     assert not [file for file in published.iterdir() if str(tmp_path).encode() in file.read_bytes()]

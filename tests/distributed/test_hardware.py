@@ -38,7 +38,7 @@ def break_cuda(monkeypatch):
 def test_every_gpu_command_refuses_an_old_driver(command, devices, break_cuda, world, tmp_path, monkeypatch):
     values = world.values(out=tmp_path / "out")
     if command == "evaluate":
-        values = {"model": str(world.teacher("aa")), "task": "mlm", "data": str(tmp_path / "text.txt")}
+        values = {"model": str(world.teacher("aa")), "task": "mlm", "data": str(world.corpus("aa"))}
     for module in ("loop", "cache"):  # an earlier test's process group must not answer for this one
         monkeypatch.setattr(f"streamdistill.engine.{module}.join", ranks.join.__wrapped__)
     break_cuda(TOO_OLD.format(12040))

@@ -220,7 +220,7 @@ def test_plan_says_which_architecture_and_tokenizer_and_why(world):
     )
 
 
-def test_a_model_that_cannot_serve_is_refused_before_its_corpus_is_looked_for(world, tmp_path):
+def test_a_model_that_cannot_serve_is_refused_before_its_corpus_is_looked_at(world, tmp_path):
     sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
     bart = make_start(tmp_path / "bart", "roberta", ["dar"])
     transformers.BartForConditionalGeneration(transformers.BartConfig(vocab_size=400, **sizes)).save_pretrained(bart)
@@ -236,6 +236,7 @@ def test_a_model_that_cannot_serve_is_refused_before_its_corpus_is_looked_for(wo
         "--seq-len 67 is past the 66 positions of --init": world.continued("albert", seq_len=67),
         "cannot recompute": world.continued("albert", activations="recompute"),
     }
+    (unreadable := tmp_path / "corpus.pdf").touch()
     for message, values in cases.items():
         with pytest.raises(UserError, match=message):
-            streamdistill.plan(**values | {"corpus": f"aa={tmp_path}/nowhere.txt"})
+            streamdistill.plan(**values | {"corpus": f"aa={unreadable}"})

@@ -25,7 +25,7 @@ def tune(encoder_folder, tmp_path, monkeypatch):
         settings = TaskSettings(task="ner", data=data, precision="fp32", dropout=0, lr=0.01, **options)
         splits, checked = load_splits(settings, Progress()), check_model(str(encoder_folder), False)
         encoder, task = load_encoder(checked, 512), Tagging(splits.train, spans=True)
-        model = load_with_head(checked.source, task.head, task.head_options, settings.dropout)
+        model = task.new_model(checked.source, encoder, settings.dropout)
         before, train = copy.deepcopy(model), task.encode(encoder, splits.train)
         validation = finetuning.Predictor(task, encoder, splits.validation, "fp32")
         result = finetuning.fine_tune(model, train, validation, 3, settings, 1, lambda *_: on_epoch(model))

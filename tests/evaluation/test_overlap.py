@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from streamdistill import UserError
-from streamdistill.evaluation import tables
+from streamdistill.evaluation import formats
 from streamdistill.evaluation.examples import Question, Splits, Tagged
 from streamdistill.evaluation.overlap import count_in_training
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.results import Evaluation
-from streamdistill.evaluation.runner import _protocol
+from streamdistill.evaluation.scoring import protocol as protocol_of
 from streamdistill.evaluation.trials import TaskData
 from tests.evaluation.test_tables import evaluation
 
@@ -30,18 +30,21 @@ def test_the_count_reaches_the_terminal_the_json_and_the_tables(load, tmp_path):
     content = {"train": rows(range(40)), "dev": DEV, "test": rows([38, 39, 39, 40, 900], "text  number {}", shift=1)}
     splits = load("classify", content, name="set", test_data=f"far={tmp_path}/far.csv")
     assert "3 of the 5 test examples of set are also in training" in load.notes
-    stored = replace(evaluation(), protocol={"set": _protocol(TaskData(SETTINGS, splits))}).as_json()
+    stored = replace(evaluation(), protocol={"set": protocol_of(TaskData(SETTINGS, splits))}).as_json()
     assert stored["protocol"]["set"]["test_in_train"] == {"set": 3, "far": 0}
     (tmp_path / "scores.json").write_text(json.dumps(stored))
-    for render in (tables.as_markdown, tables.as_latex):
+    for render in (formats.as_markdown, formats.as_latex):
         text = render(Evaluation.load(tmp_path / "scores.json"))
         assert "3 of the 5 test examples of set are also in training." in text
-        assert "0 of the 2 test examples of set → far are also in training." in text
+        assert "0 of the 2 test examples of set → far are also in training." in text.replace(r"$\rightarrow$", "→")
 
 
 def test_an_evaluation_without_the_count_claims_none():
-    assert "in training" not in tables.as_markdown(evaluation())
-    assert "test_in_train" not in _protocol(TaskData(TaskSettings(task="mlm", data="d"), Splits([], [], {"d": ["a"]})))
+    del (released := evaluation()).protocol["set"]["test_in_train"]
+    assert "in training" not in formats.as_markdown(released)
+    assert "test_in_train" not in protocol_of(
+        TaskData(TaskSettings(task="mlm", data="d"), Splits([], [], {"d": ["a"]}))
+    )
 
 
 def test_only_what_is_trained_on_counts(load):

@@ -120,7 +120,7 @@ def test_defaults_are_the_thesis_protocol():
     tasks = {
         task: Suite.load(model="m", task=task, data="d").tasks[0] for task in ("multilabel", "classify", "ner", "pos")
     }
-    assert [(task.batch_size, task.dropout, task.lr) for task in tasks.values()] == [
+    assert [(task.batch_size, task.dropout, *task.lr) for task in tasks.values()] == [
         *[(32, 0.5, 4e-5), (32, 0.5, 2e-5), (64, 0.2, 2e-5), (128, 0.3, 2e-5)]
     ]
     assert {(task.epochs, task.patience, task.seeds) for task in tasks.values()} == {(200, 20, (1, 2, 3, 4, 5))}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
-from streamdistill.evaluation.encoders import check_model, load_encoder, load_with_head
+from streamdistill.evaluation.encoders import check_model, load_encoder
 from streamdistill.evaluation.examples import Cloze, Labelled, Question, Tagged
 from streamdistill.evaluation.readers.passages import hide_words
 from streamdistill.evaluation.tasks import TASKS
@@ -76,9 +76,9 @@ def test_a_pair_gets_token_types_only_if_the_model_has_two(tmp_path, named, type
     make_family_teacher(tmp_path, "cased", make_documents("aa", 60), "roberta", type_vocab_size=types)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": named}))
     checked, codec = check_model(str(tmp_path), fills_masks=False), TASKS[task].codec(examples)
-    windows = codec.encode(load_encoder(checked, 32), examples)
+    windows = codec.encode(encoder := load_encoder(checked, 32), examples)
     assert windows[0].inputs.get("token_type_ids", [None])[-1] == second
-    model = load_with_head(checked.source, codec.head, codec.head_options, None)
+    model = codec.new_model(checked.source, encoder, None)
     assert model(**padded(windows, 0, torch.device("cpu"), targets=True)).loss.isfinite()
 
 

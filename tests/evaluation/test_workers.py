@@ -35,7 +35,7 @@ def test_an_unexpected_exception_is_named_and_the_other_trials_finish(trial, tmp
 
 def test_predictions_from_tokenizers_rebuilt_by_their_class_are_not_reused(trial, tmp_path):
     identity = [trial.model.fingerprint, trial.data.fingerprint, trial.data.settings.protocol(), trial.seed]
-    first_format = trials._digest([1, *identity, *map(version, trials.LIBRARIES)])
+    first_format = trials.digest([1, *identity, *map(version, trials.LIBRARIES)])
     outcomes = trials.Outcomes(tmp_path)
     outcomes.keep(trial, trials.Outcome([["dar"]]))
     (outcomes.folder / f"{trial.key}.json").rename(outcomes.folder / f"{first_format}.json")

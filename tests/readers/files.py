@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamdistill.readers.common import Reading
-from streamdistill.readers.sources import find_parts
+from streamdistill.readers.sources import read_documents
 
 PACKERS = {
     ".gz": gzip.compress,
@@ -38,5 +38,4 @@ def parquet(columns, **options):
 
 def documents(source, **options):
     """Return a source's documents that are not blank, stripped."""
-    parts = find_parts((str(source),), Reading(**options))
-    return [text.strip() for part in parts for text, _ in part.read() if text.strip()]
+    return [text.strip() for text in read_documents(str(source), Reading(**options)) if text.strip()]

@@ -73,12 +73,12 @@ def test_a_long_json_string_is_parsed_a_bounded_number_of_times(monkeypatch):
 
 
 def test_running_out_of_memory_names_the_file(tmp_path, monkeypatch):
-    def lines(*_):
+    def lines(*_, **__):
         raise MemoryError
 
     monkeypatch.setattr(plain, "lines", lines)
     with pytest.raises(UserError, match=r"a\.txt has a line or record that does not fit in memory"):
-        documents(write(tmp_path / "a.txt", "dar"))
+        documents(write(tmp_path / "a.txt", "dar" * 10**5))
 
 
 def repeated(times, entry="dar " * 2**18):

@@ -107,9 +107,9 @@ def test_an_old_file_is_hashed_again_only_if_its_change_time_moves(tmp_path, mon
     (part,) = find_parts((str(path),), Reading())
     with monkeypatch.context() as patch:
         patch.delattr(changes, "file_digest")
-        assert len(list(part.read())) == 2
+        assert [text for block, _ in part.read() for text in block.documents()] == ["Dar.\n", "Kelb.\n"]
     until_seen(lambda path: path.chmod(0o600))
-    assert len(list(part.read())) == 2
+    assert [text for block, _ in part.read() for text in block.documents()] == ["Dar.\n", "Kelb.\n"]
     until_seen(rewrite_unseen)
     with pytest.raises(UserError, match="changed while"):
         list(part.read())

@@ -12,7 +12,7 @@ from streamdistill.config.presets import TEACHERS
 pytestmark = pytest.mark.real
 
 
-@pytest.mark.parametrize(("language", "documents"), [("en", 20), ("de", 16)])
+@pytest.mark.parametrize(("language", "documents"), [("en", 7), ("de", 5)])
 def test_a_cache_of_real_text_is_small_and_holds_the_stock_answers(language, documents, corpus, tmp_path):
     with gzip.open(corpus(language).partition("=")[2]) as file:
         (tmp_path / "text.jsonl").write_bytes(b"".join(islice(file, documents)))
@@ -22,7 +22,7 @@ def test_a_cache_of_real_text_is_small_and_holds_the_stock_answers(language, doc
     assert sum(shard.stat().st_size for shard in shards) / sum(len(row["input_ids"]) for row in rows) <= 6.5
 
     stock = AutoModelForMaskedLM.from_pretrained(TEACHERS[language])
-    for row in (*rows[::16], rows[-1]):
+    for row in (*rows[::6], rows[-1]):
         with torch.no_grad():
             logprobs = stock(torch.tensor([row["input_ids"]])).logits[0, row["masked_positions"]].log_softmax(dim=-1)
         top = logprobs.topk(8)

@@ -45,12 +45,13 @@ def test_a_small_pretrained_model_beats_every_baseline(real_data):
         TaskSettings(task=SETS[name][0], data=str(real_data / "tasks" / name), epochs=count, **common)
         for name, count in epochs.items()
     ]
+    tasks.append(TaskSettings(task="parse", data=str(real_data / "tasks/pos-en"), name="trees", epochs=1, **common))
     tasks.append(TaskSettings(task="mlm", data=str(real_data / "corpora/en.jsonl.gz"), seeds=1, max_eval=100))
     evaluation = streamdistill.evaluate(Suite(model="google/bert_uncased_L-2_H-128_A-2", tasks=tasks))
     scores = {(it.data, it.metric): it.mean for it in evaluation.results}
     pairs = {(it.data, it.metric): (scores[it.data, it.metric], it.score) for it in evaluation.baselines}
     print(pairs)
-    assert len(pairs) == 10 and all(ours > trivial for ours, trivial in pairs.values())
+    assert len(pairs) == 12 and all(ours > trivial for ours, trivial in pairs.values())
 
 
 @pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])

@@ -76,20 +76,12 @@ def test_german_bert_reads_its_placeholders_in_training_and_english_bert_has_non
     assert (found["."], found[","], found["und"]) == ("[unused_punctuation0]", "[unused_punctuation1]", "und")
 
 
-def train_on_two_ranks(corpus, steps, out):
-    size = ["--student=tiny", f"--steps={steps}", "--batch-size=16", "--seq-len=32"]
+def test_two_ranks_learn_both_languages_and_export_a_stock_model(corpus, tmp_path):
+    size = ["--student=tiny", "--steps=200", "--batch-size=16", "--seq-len=32"]
     text = ["--teachers=en,de", "--corpus", corpus("en"), "--corpus", corpus("de")]
-    run(*deepspeed(2), "--module", "streamdistill", "train", *text, *size, "--out", out)
-
-
-def test_two_ranks_learn_both_languages(corpus, tmp_path):
-    train_on_two_ranks(corpus, 200, tmp_path)
+    run(*deepspeed(2), "--module", "streamdistill", "train", *text, *size, "--out", tmp_path)
     for scores in validations_of(tmp_path)[200].values():
         assert_reads_context(scores)
-
-
-def test_two_ranks_export_a_stock_model(corpus, tmp_path):
-    train_on_two_ranks(corpus, 40, tmp_path)
     answers = json.loads(run(sys.executable, "-c", FILL_MASK_WITHOUT_US, tmp_path / "model").splitlines()[-1])
     assert "." in answers
     assert not [answer for answer in answers if re.fullmatch(r"\[.+\]", answer)]
@@ -116,8 +108,9 @@ def test_three_teachers_of_two_architectures(corpus, tmp_path):
     assert sum(losses[-10:]) / 10 < sum(losses[:10]) / 10 - 0.5
 
 
-def test_the_demo_ends_with_right_answers_in_both_languages(tmp_path):
+def test_the_demo_learns_unseen_german_and_keeps_its_english(tmp_path):
     output = run(*PROGRAM, "demo", cwd=tmp_path)
-    answers = re.findall(r"\[MASK\].*?\.\s+(\S+) \d+%", output)
-    assert answers == ["milk", "river", "reads", "Milch", "Fluss", "liest"]
+    rows = re.findall(r"(en|de) +(\d+)% +(\d+)% +(\d+)% +(\d+)%", output)
+    (_, _, english, its_teacher), (constant, before, german, _) = ([*map(int, row[1:])] for row in rows)
+    assert english > 0.9 * its_teacher and german > max(before + 5, 2 * constant)
     assert not list(tmp_path.iterdir())

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 import wandb
 
-from streamdistill.runs.metrics import MetricsLog
+from streamdistill.runs.tracking import MetricsLog
 from tests.support.running import free_port
 
 RUN = {"id": "abc123", "settings": {"track": "wandb"}}

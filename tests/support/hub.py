@@ -19,7 +19,7 @@ _API = re.compile(
 )
 
 
-def make_wikipedia(root, documents):
+def make_wikipedia(root, documents, shards=1):
     """`wikimedia/wikipedia` as it is laid out on the Hub, with these documents for each language."""
     folder, card = root / "datasets/wikimedia/wikipedia", "---\nconfigs:\n"
     for language, texts in documents.items():
@@ -27,7 +27,8 @@ def make_wikipedia(root, documents):
         (folder / name).mkdir(parents=True)
         ids = list(map(str, range(len(texts))))
         table = pa.table({"id": ids, "url": ids, "title": ids, "text": texts})
-        pq.write_table(table, folder / name / "train-00000-of-00001.parquet")
+        for shard in range(shards):
+            pq.write_table(table[shard::shards], folder / name / f"train-{shard:05}-of-{shards:05}.parquet")
         card += f"- config_name: '{name}'\n  data_files:\n  - split: train\n    path: {name}/train-*\n"
     (folder / "README.md").write_text(card + "---\n")
 
@@ -74,7 +75,10 @@ class _Handler(BaseHTTPRequestHandler):
         if not path.exists():
             return self._send(404, b"", {"X-Error-Code": "EntryNotFound"})
         if match.re is _FILE:
-            return self._send(200, path.read_bytes(), {"ETag": f'"{_describe(repo, path)["oid"]}"'})
+            content, headers = path.read_bytes(), {"ETag": f'"{_describe(repo, path)["oid"]}"'}
+            if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+                return self._send(206, content[int(part[1]) : int(part[2]) + 1], headers)
+            return self._send(200, content, headers)
         if match["verb"] == "tree":
             found = path.rglob("*") if "recursive=true" in url.query.lower() else path.glob("*")
             answer = [_describe(repo, entry) for entry in sorted(found)]

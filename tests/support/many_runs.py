@@ -56,4 +56,5 @@ def train_on_ranks(ranks, runs, folder):
 
 
 if __name__ == "__main__":
+    gc.freeze()
     train_all(json.loads(Path(sys.argv[-1]).read_text()))

@@ -47,6 +47,11 @@ def _example(task, chance):
     return {
         "pos": {"tokens": words, "upos": ["NOUN" if word == noun else "X" for word in words]},
         "ner": {"tokens": words, "ner_tags": ["B-THING" if word == noun else "O" for word in words]},
+        "parse": {
+            "tokens": words,
+            "head": [0 if word == noun else words.index(noun) + 1 for word in words],
+            "deprel": ["root" if word == noun else f"dep-{word}" for word in words],
+        },
         "classify": {"text": text, "label": noun},
         "multilabel": {"text": text, "labels": [noun, "short" if len(noun) == 4 else "long"]},
         "pair": {"premise": "Malta Roma", "hypothesis": text, "label": noun},

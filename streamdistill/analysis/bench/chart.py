@@ -39,7 +39,7 @@ def _draw_students(axes: Axes, projected: Projected, device: str) -> None:
     axes.plot(students, students * live, "--", label="live teachers, no storage")
     axes.plot(students, outlay + students * cached, "--", label=f"a cache of {size(total.cache_bytes)}")
     title = f"Projected: {projected.steps:,} steps on {projected.devices} × {device}"
-    axes.set(title=title, xlabel="students trained", ylabel=f"{unit} in all", xlim=students, ylim=0)
+    axes.set(title=title, xlabel="runs", ylabel=f"{unit} in all", xlim=students, ylim=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
 

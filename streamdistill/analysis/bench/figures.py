@@ -18,6 +18,7 @@ class MeasuredLanguage:
     reading_tokens_per_second: float
     bytes_per_token: float
     sweep: list[SweepPoint]
+    spreads: dict[str, float]  # of scoring, writing and reading: the timings' standard deviation over their mean
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class MeasuredStep:
     peak_memory: int
     tokenization: str
     compiled: bool
+    matches_hidden_states: bool
+    std_seconds: float  # of one timing
+    standard_error: float  # of their mean
 
 
 @dataclass(frozen=True)
@@ -84,3 +88,4 @@ class Projected:
 class Bench:
     measured: Measured
     projected: Projected
+    verdict: list[str]

@@ -33,25 +33,22 @@ from streamdistill.utils.progress import Progress
 
 SWEEP = (1, 8, 32, 128)
 WARM_UP_STEPS = 3
-_MIN_STEPS, _MAX_STEPS, _TIMING_SECONDS = 3, 50, 10
+_MIN_TIMINGS, _MAX_STEPS, _TIMING_SECONDS = 5, 50, 10
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One micro-batch of a run, on one of its `devices`. It is small enough to send to another process."""
+    """One micro-batch of a run, on one device. It is small enough to send to another process."""
 
     settings: Settings
     file: DeepSpeedFile
     languages: Mapping[str, LanguageSpec]
-    devices: int
 
     def start(self) -> tuple[RunSpec, torch.device]:
-        """Take one device, which on CPU is one rank's share of the cores."""
         device = join().device
         if device.type == "cpu":
             hardware.keep_freed_memory()
-            hardware.share_cores(self.devices)
-        memory = hardware.memory_per_rank(device, self.devices)
+        memory = hardware.memory_per_rank(device, 1)
         return build_spec(self.settings, self.file, Prepared(self.languages), 1, device, memory), device
 
 
@@ -66,8 +63,10 @@ def measure_caching(workload: Workload, folder: Path) -> tuple[dict[str, Measure
         sample = size_sample(corpus, settings.seq_len)
         tokens = sample.input_ids.size
         scorer = Scorer(teachers[language], min(max(*SWEEP, settings.top_k), head_rows), device)
-        scorer.score(sample.cut(0, -(-len(sample) // 4)))  # warm up
-        deep, scoring = timed(partial(scorer.score, sample))
+        part = sample.cut(0, -(-len(sample) // 4))
+        _warm_up, *of_parts = (timed(partial(scorer.score, part))[1] * len(sample) / len(part) for _ in range(3))
+        deep, of_whole = timed(partial(scorer.score, sample))
+        timings = {"scoring": [of_whole, *of_parts]}
 
         whole = new_manifest(language, teacher, corpus, settings, spec.parallel.precision)
         one_pass = whole.settings.model_copy(update={"mask_passes": 1})
@@ -75,10 +74,10 @@ def measure_caching(workload: Workload, folder: Path) -> tuple[dict[str, Measure
         (folder / language).mkdir()
         block = shards.ScoredBlock(0, 0, _top(deep, settings.top_k))
         write = partial(shards.write_shard, folder / language / manifest.shard_of(0, 0), [block])
-        writing = statistics.median(timed(write)[1] for _ in range(3))
+        timings["writing"] = [timed(write)[1] for _ in range(3)]
         order = np.arange(len(sample))[::-1]
         readers = (CachedCorpus(folder / language, manifest, spec.union.lookups[language], None) for _ in range(5))
-        reading = statistics.median(timed(partial(reader.masked, order, 0 * order))[1] for reader in readers)
+        timings["reading"] = [timed(partial(reader.masked, order, 0 * order))[1] for reader in readers]
 
         sweep = {
             k: SweepPoint(
@@ -91,11 +90,12 @@ def measure_caching(workload: Workload, folder: Path) -> tuple[dict[str, Measure
         }
         measured[language] = MeasuredLanguage(
             sample_rows=len(sample),
-            scoring_tokens_per_second=tokens / scoring,
-            writing_tokens_per_second=tokens / writing,
-            reading_tokens_per_second=tokens / reading,
+            scoring_tokens_per_second=tokens / of_whole,
+            writing_tokens_per_second=tokens / statistics.median(timings["writing"]),
+            reading_tokens_per_second=tokens / statistics.median(timings["reading"]),
             bytes_per_token=sweep[settings.top_k].bytes_per_token,
             sweep=list(sweep.values()),
+            spreads={name: statistics.stdev(own) / statistics.mean(own) for name, own in timings.items()},
         )
         cached[language] = LanguageSpec(teacher, folder / language, manifest)
     return measured, cached
@@ -114,7 +114,7 @@ def measure_step(workload: Workload) -> MeasuredStep:
     seconds_per_step(WARM_UP_STEPS)
     lap = spec.settings.log_every if device.type == "cuda" else 1
     seconds: list[float] = []
-    while len(seconds) * lap < _MIN_STEPS or (sum(seconds) * lap < _TIMING_SECONDS and len(seconds) * lap < _MAX_STEPS):
+    while len(seconds) < _MIN_TIMINGS or (sum(seconds) * lap < _TIMING_SECONDS and len(seconds) * lap < _MAX_STEPS):
         seconds.append(seconds_per_step(lap))
     step, timed_steps = statistics.mean(seconds), len(seconds) * lap
     start_up = time.time() - psutil.Process().create_time() - (WARM_UP_STEPS + timed_steps) * step
@@ -131,6 +131,9 @@ def measure_step(workload: Workload) -> MeasuredStep:
         peak_memory(),
         spec.settings.tokenization,
         trainer.is_compiled,
+        matches_hidden_states=bool(spec.matched),
+        std_seconds=statistics.stdev(seconds),
+        standard_error=statistics.stdev(seconds) / len(seconds) ** 0.5,
     )
 
 

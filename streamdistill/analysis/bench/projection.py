@@ -11,8 +11,8 @@ from streamdistill.data.sampler import sampling_shares
 def project(
     measured: Measured, settings: Settings, devices: int, sequences: Mapping[str, int], prices: Prices
 ) -> Projected:
-    """Devices are taken to be alike, and their communication to be free."""
-    accumulation = settings.batch_size // (devices * measured.micro_batch_size)
+    """Take the devices to be alike, their communication to be free, and a row to cost the same in any micro-batch."""
+    accumulation = settings.batch_size / (devices * measured.micro_batch_size)  # under 1 for many devices
     mask_passes, all_rows = settings.mask_passes or 1, settings.steps * settings.batch_size
     shares = sampling_shares(sequences, settings.alpha, settings.share)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from streamdistill.analysis.bench.figures import Bench, Measured, Prices
 from streamdistill.analysis.bench.measuring import Workload, measure_caching, measure_step
 from streamdistill.analysis.bench.projection import project
+from streamdistill.analysis.bench.verdict import verdict
 from streamdistill.config.settings import Settings
 from streamdistill.data.sampler import sampling_shares
 from streamdistill.distributed import hardware, launch
@@ -25,12 +26,13 @@ def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Pr
     for_cache = settings.for_cache()
     _check(settings, given_sequences, prices)
     devices, device = launch.rank_count(settings.devices), hardware.local_device()
-    memory = hardware.memory_per_rank(device, devices)
+    memory = hardware.memory_per_rank(device, 1)
     specs, languages = {}, {}
     for mode, given in (("cached", for_cache), ("live", settings)):
         resolved, file = resolve_settings(given, devices)
+        file = replace(file, accumulation=None)  # one device is measured, however many the run has
         languages[mode] = prepare(resolved, progress).languages
-        specs[mode] = build_spec(resolved, file, Prepared(languages[mode]), devices, device, memory)
+        specs[mode] = build_spec(resolved, file, Prepared(languages[mode]), 1, device, memory)
     settings, rows = specs["live"].settings, min(spec.parallel.micro_batch_size for spec in specs.values())
     sequences = {name: given_sequences.get(name, len(corpus)) for name, corpus in specs["cached"].corpora.items()}
 
@@ -40,7 +42,7 @@ def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Pr
         one_micro_batch = specs[mode].settings.model_copy(
             update={"share": shares, "batch_size": rows, "micro_batch_size": rows}
         )
-        return Workload(one_micro_batch, replace(file, accumulation=None), inputs, devices)
+        return Workload(one_micro_batch, file, inputs)
 
     with tempfile.TemporaryDirectory(dir=settings.work_folder) as folder, progress.task("measuring", 3) as advance:
         caching, cached = in_new_process(measure_caching, workload("cached", languages["cached"]), Path(folder))
@@ -50,7 +52,8 @@ def run_bench(settings: Settings, given_sequences: Mapping[str, int], prices: Pr
         cached_step = in_new_process(measure_step, workload("cached", cached))
     precision = specs["live"].parallel.precision
     measured = Measured(hardware.describe(device), precision, rows, settings.seq_len, live_step, cached_step, caching)
-    return Bench(measured, project(measured, settings, devices, sequences, prices))
+    projected = project(measured, settings, devices, sequences, prices)
+    return Bench(measured, projected, verdict(measured, projected))
 
 
 def _check(settings: Settings, sequences: Mapping[str, int], prices: Prices) -> None:

@@ -31,7 +31,7 @@ def tagged(table: Table, settings: TaskSettings, spans: bool) -> Iterator[Tagged
             raise UserError(
                 f'{location} has a null among its "{word_column}"; write the word, or remove it and its tag'
             )
-    all_tags = {_label(tag) for *_, tags in rows for tag in tags}
+    all_tags = {label_of(tag) for *_, tags in rows for tag in tags}
     if all_tags <= {"_", "", "O"}:
         raise Unlabelled(f'{table.name} has no tags in "{tag_column}"; name their column with --label-column')
     span_tags = {tag for tag in all_tags if SPAN_TAG.fullmatch(tag) or tag in _EDGES}
@@ -44,7 +44,7 @@ def tagged(table: Table, settings: TaskSettings, spans: bool) -> Iterator[Tagged
     prefix = _shared_prefix([str(word) for _, words, _ in rows for word in words if str(word).strip()])
     for location, words, tags in rows:
         pairs = [
-            (_text(location, word).removeprefix(prefix), _required(location, tag))
+            (text_of(location, word).removeprefix(prefix), _required(location, tag))
             for word, tag in zip(words, tags, strict=True)
         ]
         if pairs := [pair for pair in pairs if pair[1] != "_"]:  # records of a treebank keep its multiword tokens so
@@ -73,7 +73,7 @@ def labelled(table: Table, columns: list[str], pair: bool = False, multilabel: b
     text_columns, label_columns = columns[:count], columns[count:]
     cells = table.columns[label_columns[0]]
     golds: list[Any]
-    if {_label(cell) for name in label_columns for cell in table.columns[name]} <= {"", "-", "-1", "[]"}:
+    if {label_of(cell) for name in label_columns for cell in table.columns[name]} <= {"", "-", "-1", "[]"}:
         raise Unlabelled(f"{table.name} has no labels in {table.describe(label_columns)}")
     if not multilabel:
         golds = [_required(location, cell) for location, cell in zip(table.locations, cells, strict=True)]
@@ -84,10 +84,10 @@ def labelled(table: Table, columns: list[str], pair: bool = False, multilabel: b
         ]
     else:
         golds = _label_sets([_label_list(cell) for cell in cells])
-        golds = [gold[0] if gold == [_label(cell)] else gold for cell, gold in zip(cells, golds, strict=True)]
+        golds = [gold[0] if gold == [label_of(cell)] else gold for cell, gold in zip(cells, golds, strict=True)]
     undecided = [] if multilabel else _undecided_labels(table, set(golds))
     examples = [
-        (location, Labelled([_text(location, table.columns[name][row]).strip() for name in text_columns], gold))
+        (location, Labelled([text_of(location, table.columns[name][row]).strip() for name in text_columns], gold))
         for row, (location, gold) in enumerate(zip(table.locations, golds, strict=True))
         if gold not in undecided and not any(_is_null(table.columns[name][row]) for name in text_columns)
     ]
@@ -117,14 +117,14 @@ def questions(table: Table) -> Iterator[Question]:
         question, context, answers = (table.columns[name][row] for name in ("question", "context", "answers"))
         if _is_null(question) or _is_null(context):
             continue
-        (texts, near), context, start = _answers(location, answers), _text(location, context), None
+        (texts, near), context, start = _answers(location, answers), text_of(location, context), None
         if texts:
             if not (span := _find_answer(texts[0], context, near)):
                 raise UserError(
                     f"{location}: the answer {texts[0][:60]!r} is not in its context; mend or remove the question"
                 )
             start, texts[0] = span[0], context[slice(*span)]
-        yield Question(_text(location, question).strip(), context, texts, start)
+        yield Question(text_of(location, question).strip(), context, texts, start)
 
 
 def _answers(location: str, answers: Any) -> tuple[list[str], int]:
@@ -134,7 +134,7 @@ def _answers(location: str, answers: Any) -> tuple[list[str], int]:
             answers = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
         if any(_is_null(answer["text"]) for answer in answers):
             raise ValueError
-        found = [(text, answer) for answer in answers if (text := _text(location, answer["text"]).strip())]
+        found = [(text, answer) for answer in answers if (text := text_of(location, answer["text"]).strip())]
         return [text for text, _ in found], int(found[0][1].get("answer_start") or 0) if found else 0
     except (KeyError, OverflowError, TypeError, ValueError):
         raise UserError(
@@ -164,13 +164,13 @@ def _is_null(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def _text(location: str, value: Any) -> str:
+def text_of(location: str, value: Any) -> str:
     if isinstance(value, list | dict):
         raise UserError(f"{location} has a {type(value).__name__} where text should be; pass --text-column")
     return unicodedata.normalize("NFC", as_text(location, "", str(value)))
 
 
-def _label(value: Any) -> str:
+def label_of(value: Any) -> str:
     """Normalize a cell to a label. `1.0` becomes `1`, as a data frame with a missing value saves integers so."""
     text = "" if _is_null(value) else unicodedata.normalize("NFC", str(value)).strip()
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0*$", r"\1", text)
@@ -179,7 +179,7 @@ def _label(value: Any) -> str:
 def _required(location: str, value: Any) -> str:
     if isinstance(value, list | dict):
         raise UserError(f"{location} has several labels where one should be; use --task multilabel, or --label-column")
-    if not (label := _label(value)):
+    if not (label := label_of(value)):
         raise UserError(f"{location} has no label; add it or remove the row, or pass --label-column")
     return label
 
@@ -189,10 +189,10 @@ def _label_list(cell: Any) -> list[str]:
     if isinstance(cell, dict):
         cell = [label for label, flag in cell.items() if flag]
     elif not isinstance(cell, list):
-        text = _label(cell).strip("[]")
+        text = label_of(cell).strip("[]")
         gaps = r"[,;|\s]" if re.fullmatch(r"([\d.\s]|True|False)+", text) else r"[,;|]|(?<=['\"])\s+(?=['\"])"
         cell = [part.strip(" '\"") for part in re.split(gaps, text)]
-    return list(filter(None, map(_label, cell)))
+    return list(filter(None, map(label_of, cell)))
 
 
 def _label_sets(lists: list[list[str]]) -> list[list[str]]:
@@ -206,6 +206,6 @@ def _label_sets(lists: list[list[str]]) -> list[list[str]]:
 
 
 def _is_set(location: str, cell: Any) -> bool:
-    if (value := _label(cell).lower()) not in _YES | _NO:
+    if (value := label_of(cell).lower()) not in _YES | _NO:
         raise UserError(f"{location} has {value!r} in a label's column, where 0 or 1 should be")
     return value in _YES

@@ -45,6 +45,21 @@ def tagging_columns(table: Table, settings: TaskSettings, spans: bool) -> tuple[
     )
 
 
+def parsing_columns(table: Table, settings: TaskSettings) -> list[str]:
+    """Return the names of the columns of the words, their heads and their relations."""
+    found = [
+        _chosen(table, settings.text_column, "text_column", WORD_NAMES),
+        _chosen(table, None, "", ("head", "heads")),
+        _chosen(table, settings.label_column, "label_column", ("deprel", "deprels", "deps", "relations")),
+    ]
+    if not all(found):
+        raise UserError(
+            f"{table.name} is no treebank (found: {table.describe([*table.columns])}); --task parse reads CoNLL-U, "
+            'or records with "tokens", "head" and "deprel"'
+        )
+    return [*filter(None, found)]
+
+
 def labelling_columns(table: Table, settings: TaskSettings, pair: bool = False, multilabel: bool = False) -> list[str]:
     """Return the names of the text column, or of a pair's two, followed by those of the label columns."""
     named = settings.label_column.split(",") if settings.label_column else []

@@ -12,7 +12,7 @@ from streamdistill.evaluation.examples import Cloze
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.scripts import SEPARATORS, UNSPACED
 from streamdistill.readers.common import Reading
-from streamdistill.readers.sources import find_parts
+from streamdistill.readers.sources import read_documents
 from streamdistill.utils.errors import UserError
 
 _PASSAGE_WORDS = 200
@@ -31,8 +31,8 @@ _PASSAGE = regex.compile(rf"(?:{_PIECE}[\s{SEPARATORS}]*+){{1,{_PASSAGE_WORDS}}}
 
 def sample_passages(source: str, settings: TaskSettings) -> list[str]:
     """Sample `max_eval` passages by content hash, so that the order and the format of the files do not matter."""
-    parts = find_parts((source,), Reading(settings.text_column or "text", settings.encoding))
-    passages = (passage for part in parts for document, _ in part.read() for passage in _passages(document))
+    documents = read_documents(source, Reading(settings.text_column or "text", settings.encoding))
+    passages = (passage for document in documents for passage in _passages(document))
     assert settings.max_eval
     if not (sample := heapq.nsmallest(settings.max_eval, passages, key=rng.key)):
         raise UserError(f"{source} holds no words")

@@ -1,16 +1,19 @@
 """What an evaluation needs from a task."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from streamdistill.evaluation.encoders import CheckedModel, Encoder
 from streamdistill.evaluation.examples import Examples, label_names
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.table import Table
 from streamdistill.evaluation.windows import Window
+from streamdistill.models.source import ModelSource
 from streamdistill.utils.progress import Progress
 
 Scores = dict[str, float]  # by metric, in percent but for a loss; the first is the headline and chooses the epoch
@@ -19,9 +22,8 @@ Scores = dict[str, float]  # by metric, in percent but for a loss; the first is 
 class Codec(Protocol):
     """Converts examples to the inputs and targets of a task head, and its logits to predictions."""
 
-    head: Any  # one of transformers' AutoModelFor… classes
-    head_options: dict[str, Any]
-    head_bias: list[float] | float  # the initial bias of its last layer
+    def new_model(self, source: ModelSource, encoder: Encoder, dropout: float | None) -> nn.Module:
+        """Load the pretrained encoder under a new head."""
 
     def encode(self, encoder: Encoder, examples: Examples) -> list[Window]: ...
 
@@ -35,8 +37,11 @@ class Task(ABC):
     fills_masks = False  # whether it needs the model's masked-LM head
 
     @abstractmethod
+    def metrics(self, examples: Examples, predictions: list[Any]) -> dict[str, Ratio]:
+        """Count what each example adds to each metric, given one prediction for each."""
+
     def score(self, examples: Examples, predictions: list[Any]) -> Scores:
-        """Compute the task's metrics from one prediction for each example."""
+        return {name: ratio.value for name, ratio in self.metrics(examples, predictions).items()}
 
     @abstractmethod
     def baseline(self, train: Examples, test: Examples) -> tuple[str, Scores]:
@@ -53,6 +58,8 @@ class Task(ABC):
 
 class ZeroShotTask(Task):
     """A task that scores a model as it is."""
+
+    samples_as_it_reads = False  # whether `load` keeps to `--max-eval` itself
 
     @abstractmethod
     def load(self, source: str, settings: TaskSettings, progress: Progress) -> Examples:
@@ -88,3 +95,12 @@ class FineTuningTask(Task):
 def commonest(counts: Counter[str]) -> str:
     """Return the key with the highest count. Ties go to the first in sorted order."""
     return min(counts, key=lambda label: (-counts[label], label))
+
+
+def commonest_by_word(labelled_words: Iterable[tuple[str, str]]) -> Callable[[str], str]:
+    """Return a function that gives a word's commonest label, or for an unseen word the commonest of all."""
+    by_word, overall = defaultdict[str, Counter[str]](Counter), Counter[str]()
+    for word, label in labelled_words:
+        by_word[word][label] += 1
+        overall[label] += 1
+    return lambda word: commonest(by_word.get(word, overall))

@@ -2,22 +2,21 @@
 
 import math
 from collections import Counter
-from statistics import fmean
 from typing import Any
 
-from sklearn.metrics import f1_score
-from sklearn.preprocessing import MultiLabelBinarizer
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.encoders import Encoder, label_options, load_with_head
 from streamdistill.evaluation.examples import Examples, Labelled, label_names
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers import building
 from streamdistill.evaluation.readers.columns import labelling_columns
 from streamdistill.evaluation.readers.table import Table
 from streamdistill.evaluation.tasks.base import FineTuningTask, Scores, commonest
 from streamdistill.evaluation.windows import IGNORED, Window, model_inputs
+from streamdistill.models.source import ModelSource
 
 
 class ClassificationTask(FineTuningTask):
@@ -35,11 +34,11 @@ class ClassificationTask(FineTuningTask):
     def codec(self, train: list[Labelled]) -> "Labelling":
         return Labelling(train, multilabel=False)
 
-    def score(self, examples: list[Labelled], predictions: list[str]) -> Scores:
-        gold = [example.gold for example in examples]
+    def metrics(self, examples: list[Labelled], predictions: list[str]) -> dict[str, Ratio]:
+        gold = [str(example.gold) for example in examples]
         return {
-            "accuracy": 100 * fmean(a == b for a, b in zip(gold, predictions, strict=True)),
-            "macro_f1": 100 * float(f1_score(gold, predictions, average="macro")),
+            "accuracy": Ratio.mean_of(a == b for a, b in zip(gold, predictions, strict=True)),
+            "macro_f1": Ratio.macro_f1([[label] for label in gold], [[label] for label in predictions]),
         }
 
     def baseline(self, train: Examples, test: Examples) -> tuple[str, Scores]:
@@ -59,31 +58,26 @@ class MultilabelTask(FineTuningTask):
     def codec(self, train: list[Labelled]) -> "Labelling":
         return Labelling(train, multilabel=True)
 
-    def score(self, examples: list[Labelled], predictions: list[list[str]]) -> Scores:
-        """Compute macro-F1 over the labels that occur in the gold or the predictions."""
-        gold = [example.gold for example in examples]
-        binarizer = MultiLabelBinarizer().fit([*gold, *predictions])
-        columns = zip(binarizer.transform(gold).T, binarizer.transform(predictions).T, strict=True)
-        return {"macro_f1": 100 * fmean([float(f1_score(*column)) for column in columns] or [0])}
+    def metrics(self, examples: list[Labelled], predictions: list[list[str]]) -> dict[str, Ratio]:
+        return {"macro_f1": Ratio.macro_f1([example.gold for example in examples], predictions)}
 
     def baseline(self, train: list[Labelled], test: list[Labelled]) -> tuple[str, Scores]:
         return "every label, always", self.score(test, [label_names(train)] * len(test))
 
 
 class Labelling:
-    head = AutoModelForSequenceClassification
-    head_bias: list[float] | float = 0
-
     def __init__(self, train: list[Labelled], multilabel: bool) -> None:
         self._labels, self._multilabel = label_names(train), multilabel
-        problem = "multi_label_classification" if multilabel else "single_label_classification"
-        self.head_options: dict[str, Any] = {"num_labels": len(self._labels), "problem_type": problem}
+        self._bias: list[float] | float = 0
         if multilabel:
             # From a bias of 0, a small model spends itself on answering "no" to every label, and stays there.
             counts = Counter(label for example in train for label in example.gold)
-            self.head_bias = [
-                math.log((counts[label] + 1) / (len(train) - counts[label] + 1)) for label in self._labels
-            ]
+            self._bias = [math.log((counts[label] + 1) / (len(train) - counts[label] + 1)) for label in self._labels]
+
+    def new_model(self, source: ModelSource, encoder: Encoder, dropout: float | None) -> nn.Module:
+        problem = "multi_label_classification" if self._multilabel else "single_label_classification"
+        options = label_options(self._labels) | {"problem_type": problem}
+        return load_with_head(source, AutoModelForSequenceClassification, options, dropout, self._bias)
 
     def encode(self, encoder: Encoder, examples: list[Labelled]) -> list[Window]:
         texts = map(list, zip(*(example.texts for example in examples), strict=True))

@@ -10,6 +10,7 @@ from streamdistill.data.batch import Rows
 from streamdistill.distributed import hardware
 from streamdistill.evaluation.encoders import CheckedModel, Encoder, load_encoder
 from streamdistill.evaluation.examples import Cloze
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers.passages import hide_words, sample_passages
 from streamdistill.evaluation.tasks.base import Scores, ZeroShotTask, commonest
@@ -79,7 +80,7 @@ def _judge(encoder: Encoder, word: str, pieces: list[tuple[int, int, float]]) ->
 class ClozeTask(ZeroShotTask):
     """Scores a model's own masked-LM head on a corpus, with no fine-tuning."""
 
-    fills_masks = True
+    fills_masks = samples_as_it_reads = True
 
     def load(self, source: str, settings: TaskSettings, progress: Progress) -> list[str]:
         return sample_passages(source, settings)
@@ -93,10 +94,12 @@ class ClozeTask(ZeroShotTask):
         """Choose the words that this seed masks in each passage."""
         return [hide_words(passage, seed) for passage in loaded]
 
-    def score(self, examples: list[Cloze], predictions: list[list[dict[str, Any]]]) -> Scores:
+    def metrics(self, examples: list[Cloze], predictions: list[list[dict[str, Any]]]) -> dict[str, Ratio]:
         """Compute the accuracy on masked words, and their mean loss in nats."""
-        words = [word for passage in predictions for word in passage]
-        return {"accuracy": 100 * fmean(word["right"] for word in words), "loss": fmean(word["loss"] for word in words)}
+        return {
+            name: Ratio.of(((sum(word[field] for word in words), len(words)) for words in predictions), name != "loss")
+            for name, field in (("accuracy", "right"), ("loss", "loss"))
+        }
 
     def baseline(self, train: list[Cloze], test: list[Cloze]) -> tuple[str, Scores]:
         words = [word for example in test for word in example.gold]

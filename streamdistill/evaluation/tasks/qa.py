@@ -2,22 +2,22 @@
 
 import string
 from collections import Counter
-from statistics import fmean
-from typing import Any
 
 import regex
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModelForQuestionAnswering
 
-from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.encoders import Encoder, label_options, load_with_head
 from streamdistill.evaluation.examples import Question
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers import building
 from streamdistill.evaluation.readers.table import Table
 from streamdistill.evaluation.scripts import SEPARATORS, UNSPACED
 from streamdistill.evaluation.tasks.base import FineTuningTask, Scores
 from streamdistill.evaluation.windows import Window, model_inputs
+from streamdistill.models.source import ModelSource
 
 _LONGEST_ANSWER = 50  # tokens
 _NO_ANSWER = 0  # the first token stands for it
@@ -39,26 +39,25 @@ class QaTask(FineTuningTask):
     def codec(self, train: list[Question]) -> "Answering":
         return Answering(train)
 
-    def score(self, examples: list[Question], predictions: list[str]) -> Scores:
+    def metrics(self, examples: list[Question], predictions: list[str]) -> dict[str, Ratio]:
         """Compute SQuAD's F1 and exact match, with MLQA's rules for punctuation and for text with no spaces."""
         overlaps, matches = [], []
         for example, prediction in zip(examples, predictions, strict=True):
             given, accepted = _answer_words(prediction), [_answer_words(answer) for answer in example.gold or [""]]
             overlaps.append(max(_word_f1(given, answer) for answer in accepted))
             matches.append(given in accepted)
-        return {"f1": 100 * fmean(overlaps), "exact_match": 100 * fmean(matches)}
+        return {"f1": Ratio.mean_of(overlaps), "exact_match": Ratio.mean_of(matches)}
 
     def baseline(self, train: list[Question], test: list[Question]) -> tuple[str, Scores]:
         return "the whole context", self.score(test, [example.context for example in test])
 
 
 class Answering:
-    head = AutoModelForQuestionAnswering
-    head_bias: list[float] | float = 0
-
     def __init__(self, train: list[Question]) -> None:
         self._may_abstain = any(not example.gold for example in train)
-        self.head_options: dict[str, Any] = {"num_labels": 2}
+
+    def new_model(self, source: ModelSource, encoder: Encoder, dropout: float | None) -> nn.Module:
+        return load_with_head(source, AutoModelForQuestionAnswering, label_options(["start", "end"]), dropout)
 
     def encode(self, encoder: Encoder, examples: list[Question]) -> list[Window]:
         quarter = encoder.max_length // 4  # the most for a question, and the windows' overlap

@@ -12,10 +12,11 @@ from streamdistill.data.pairs.misalignment import describe_misalignment
 from streamdistill.data.pairs.sequences import Sequences
 from streamdistill.distributed import hardware
 from streamdistill.evaluation.encoders import CheckedModel
-from streamdistill.evaluation.examples import Translation, fixed_sample
+from streamdistill.evaluation.examples import Translation
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings, split_languages
 from streamdistill.evaluation.tasks.base import Scores, ZeroShotTask
-from streamdistill.models.pooling import retrieval_scores, retrieve
+from streamdistill.models.pooling import retrieve
 from streamdistill.models.sentence import SentenceEncoder, SentenceModel
 from streamdistill.readers.common import Reading
 from streamdistill.readers.pairs.sources import find_pair_parts
@@ -39,23 +40,23 @@ class RetrievalTask(ZeroShotTask):
         lengths, copies = np.array([[*map(len, pair)] for pair in whole]), sum(a == b for a, b in whole)
         if problem := describe_misalignment(lengths, copies):
             progress.note(f"{source}: {problem}")
-        return fixed_sample([Translation(*pair) for pair in whole], settings.max_eval)
+        return [Translation(*pair) for pair in whole]
 
     def predict(self, model: CheckedModel, settings: TaskSettings, tests: list[list[Translation]]) -> list[list[Any]]:
         info = SentenceModel.inspect(model.source, settings.max_length)
         encoder = SentenceEncoder(info, hardware.DTYPES[settings.precision], hardware.local_device())
         return [_search(info, encoder, examples) for examples in tests]
 
-    def score(self, examples: list[Translation], predictions: list[dict[str, Any]]) -> Scores:
+    def metrics(self, examples: list[Translation], predictions: list[dict[str, Any]]) -> dict[str, Ratio]:
         """Compute the precision at 1 and the mean reciprocal rank, in both directions."""
-        return {
-            direction + name: 100 * score
-            for direction in _DIRECTIONS
-            for name, score in retrieval_scores(torch.tensor([it[f"{direction}rank"] for it in predictions])).items()
-        }
+        metrics: dict[str, Ratio] = {}
+        for direction in _DIRECTIONS:
+            ranks = np.array([prediction[f"{direction}rank"] for prediction in predictions])
+            metrics |= {f"{direction}p_at_1": Ratio.mean_of(ranks == 1), f"{direction}mrr": Ratio.mean_of(1 / ranks)}
+        return metrics
 
     def baseline(self, train: list[Translation], test: list[Translation]) -> tuple[str, Scores]:
-        pairs, scores = {(example.text, example.gold) for example in test}, {}
+        pairs, scores = {(example.text, example.gold) for example in test}, Scores()
         for query, direction in enumerate(_DIRECTIONS):
             answers, count = Counter(pair[query] for pair in pairs), len({pair[1 - query] for pair in pairs})
             queries = Counter(answers[(example.text, example.gold)[query]] for example in test)

@@ -1,22 +1,20 @@
 """`pos` and `ner`: a tag on every subword."""
 
-from collections import Counter, defaultdict
-from statistics import fmean
 from typing import Any
 
-from seqeval import metrics as span_metrics
-from torch import Tensor
+from seqeval.metrics.sequence_labeling import get_entities
+from torch import Tensor, nn
 from transformers import AutoModelForTokenClassification
 
-from streamdistill.evaluation.encoders import Encoder
+from streamdistill.evaluation.encoders import Encoder, label_options, load_with_head
 from streamdistill.evaluation.examples import Tagged, label_names
+from streamdistill.evaluation.metrics import Ratio
 from streamdistill.evaluation.protocol import TaskSettings
 from streamdistill.evaluation.readers import building
 from streamdistill.evaluation.readers.table import Table
-from streamdistill.evaluation.tasks.base import FineTuningTask, Scores, commonest
+from streamdistill.evaluation.tasks.base import FineTuningTask, Scores, commonest_by_word
 from streamdistill.evaluation.windows import IGNORED, Window, model_inputs
-
-_STAND_IN = "-"  # for a word that the tokenizer drops, such as a zero-width space
+from streamdistill.models.source import ModelSource
 
 
 class TaggingTask(FineTuningTask):
@@ -38,7 +36,7 @@ class TaggingTask(FineTuningTask):
     def codec(self, train: list[Tagged]) -> "Tagging":
         return Tagging(train, self._spans)
 
-    def score(self, examples: list[Tagged], predictions: list[list[list[str]]]) -> Scores:
+    def metrics(self, examples: list[Tagged], predictions: list[list[list[str]]]) -> dict[str, Ratio]:
         """Compute span F1 or accuracy by word, from each word's first subword, and also by subword."""
         name, metric = ("f1", _span_f1) if self._spans else ("accuracy", _tag_accuracy)
         gold_subwords = [
@@ -57,12 +55,8 @@ class TaggingTask(FineTuningTask):
         }
 
     def baseline(self, train: list[Tagged], test: list[Tagged]) -> tuple[str, Scores]:
-        by_word: dict[str, Counter[str]] = defaultdict(Counter)
-        for example in train:
-            for word, tag in zip(example.words, example.gold, strict=True):
-                by_word[word][tag] += 1
-        overall = Counter(tag for example in train for tag in example.gold)
-        predictions = [[[commonest(by_word.get(word, overall))] for word in example.words] for example in test]
+        tag_of = commonest_by_word(pair for example in train for pair in zip(example.words, example.gold, strict=True))
+        predictions = [[[tag_of(word)] for word in example.words] for example in test]
         scores = self.score(test, predictions)
         word_scores = {name: value for name, value in scores.items() if not name.startswith("subword")}
         return "each word's commonest training tag", word_scores
@@ -72,20 +66,15 @@ class TaggingTask(FineTuningTask):
 
 
 class Tagging:
-    head = AutoModelForTokenClassification
-    head_bias: list[float] | float = 0
-
     def __init__(self, train: list[Tagged], spans: bool) -> None:
         self._spans = spans
         self._labels = sorted({label for tag in label_names(train) for label in subword_tags(tag, 2, spans)})
-        self.head_options: dict[str, Any] = {"num_labels": len(self._labels)}
+
+    def new_model(self, source: ModelSource, encoder: Encoder, dropout: float | None) -> nn.Module:
+        return load_with_head(source, AutoModelForTokenClassification, label_options(self._labels), dropout)
 
     def encode(self, encoder: Encoder, examples: list[Tagged]) -> list[Window]:
-        words = sorted({word for example in examples for word in example.words})
-        pieces = encoder.tokenizer([[word] for word in words], is_split_into_words=True, add_special_tokens=False)
-        dropped = {word for word, ids in zip(words, pieces["input_ids"], strict=True) if not ids}
-        sentences = [[_STAND_IN if word in dropped else word for word in example.words] for example in examples]
-        encoding = encoder.in_windows(sentences, is_split_into_words=True)
+        encoding = encoder.words_in_windows([example.words for example in examples])
         label_ids, windows, last = {label: at for at, label in enumerate(self._labels)}, [], None
         for number, example in enumerate(encoding["overflow_to_sample_mapping"]):
             word_ids, labels = encoding.word_ids(number), []
@@ -114,9 +103,11 @@ def subword_tags(tag: str, count: int, spans: bool) -> list[str]:
     return [tag, *[f"I-{tag[2:]}" if spans and tag != "O" else tag] * (count - 1)]
 
 
-def _span_f1(gold: list[list[str]], predicted: list[list[str]]) -> float:
-    return 100 * float(span_metrics.f1_score(gold, predicted, zero_division=0))
+def _span_f1(gold: list[list[str]], predicted: list[list[str]]) -> Ratio:
+    spans = (({*get_entities(tags)} for tags in sentence) for sentence in zip(gold, predicted, strict=True))
+    return Ratio.of((2 * len(wanted & given), len(wanted) + len(given)) for wanted, given in spans)
 
 
-def _tag_accuracy(gold: list[list[str]], predicted: list[list[str]]) -> float:
-    return 100 * fmean(a == b for tags in zip(gold, predicted, strict=True) for a, b in zip(*tags, strict=True))
+def _tag_accuracy(gold: list[list[str]], predicted: list[list[str]]) -> Ratio:
+    sentences = zip(gold, predicted, strict=True)
+    return Ratio.of((sum(a == b for a, b in zip(*tags, strict=True)), len(tags[0])) for tags in sentences)

@@ -33,7 +33,7 @@ def split_source(source: str) -> list[str]:
 def find_pair_parts(source: str, languages: Languages, reading: Reading) -> list[Part[Pair]]:
     """Return a source's files or its data set. `reading` names the text's field in line-aligned tables or records."""
     if len(files := split_source(source)) == 2:
-        paths = [*map(_one_file, files)]
+        paths = [*map(one_file, files)]
         if paths[0].samefile(paths[1]):
             raise UserError(f"{files[0]} is given for both sides; name each language's file")
         return [_part(paths, partial(_read_aligned, paths, reading))]
@@ -46,7 +46,7 @@ def find_pair_parts(source: str, languages: Languages, reading: Reading) -> list
     ]
 
 
-def _one_file(name: str) -> Path:
+def one_file(name: str) -> Path:
     if not (path := Path(name).expanduser()).is_file():
         problem = "is not a regular file" if name and path.exists() else "does not exist"
         raise UserError(f"'{name}' {problem}; give two line-aligned files as FILE,FILE")

@@ -1,5 +1,6 @@
 """The model that `--init` names."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from streamdistill.config.settings import Settings
 from streamdistill.models import load as loading
 from streamdistill.models.load import TeacherInfo
+from streamdistill.models.locating import about_init
 from streamdistill.models.source import NeedsOwnCode, load_pretrained
 from streamdistill.utils.errors import UserError
 
@@ -33,13 +35,10 @@ def find_init_checkpoint(settings: Settings) -> InitCheckpoint | None:
     if settings.init in ("random", "teachers"):
         return None
     folder = Path(settings.init).expanduser()
-    try:
+    with about_init(settings.init), suppress(NeedsOwnCode):
         source = loading.locate(str(folder / "model") if (folder / "model").is_dir() else settings.init)
         return InitCheckpoint.of(loading.inspect(source, trust_class=settings.format_version == 1))
-    except NeedsOwnCode:
-        raise UserError(
-            f"--init {settings.init} needs code of its own, and a student must load in plain transformers; "
-            "name it in --teachers instead, with --trust-remote-code"
-        ) from None
-    except UserError as error:
-        raise UserError(f"--init {settings.init}: expected teachers, random or a masked LM, but {error}") from None
+    raise UserError(
+        f"--init {settings.init} needs code of its own, and a student must load in plain transformers; "
+        "name it in --teachers instead, with --trust-remote-code"
+    )

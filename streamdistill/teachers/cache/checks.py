@@ -7,8 +7,6 @@ from typing import Any
 from streamdistill.config.fields import flag
 from streamdistill.config.languages import unknown_language
 from streamdistill.config.settings import Settings
-from streamdistill.models import load as loading
-from streamdistill.models.tokenizer import load_vocabulary
 from streamdistill.teachers.cache.manifest import TOKENIZER, Manifest, StoredFile, cached_languages
 from streamdistill.utils.errors import UserError
 from streamdistill.utils.progress import Progress
@@ -69,24 +67,6 @@ def adopt_cache_settings(settings: Settings) -> Settings:
                 f"{getattr(chosen, name)}; drop the flag, or make another cache"
             )
     return chosen
-
-
-def check_teacher(manifest: Manifest, model: str) -> None:
-    """Compare a teacher that is on disk by content, and any other by name. Nothing is downloaded."""
-    teacher, folder = manifest.teacher, Path(model).expanduser()
-    name, _, revision = model.partition("@")
-    if fingerprint := loading.weights_fingerprint(folder):
-        if fingerprint != teacher.fingerprint:
-            raise UserError(f"it was made by another teacher: {model} has other weights than {teacher.given} had")
-        vocabulary = load_vocabulary(loading.locate(model), teacher.head_rows, trust_class=manifest.format_version == 1)
-        if vocabulary.fingerprint != teacher.tokenizer_fingerprint:
-            raise UserError(f"it was made with another tokenizer than {model} has now")
-    elif not (
-        model == teacher.given
-        or str(folder.resolve()) == teacher.name
-        or (name == teacher.name and (teacher.revision or "").startswith(revision))
-    ):
-        raise UserError(f"it was made by another teacher: {teacher.given}, not {model}; name that one in --teachers")
 
 
 def check_files(folder: Path, manifest: Manifest) -> None:

@@ -13,9 +13,11 @@ from streamdistill.data.corpus import CorpusFacts
 from streamdistill.data.sampler import BLOCK_ROWS, WINDOW_BLOCKS
 from streamdistill.models import load as loading
 from streamdistill.models.load import ModelSource, TeacherInfo
+from streamdistill.models.tokenizer import load_vocabulary
 from streamdistill.teachers.cache.manifest import TOKENIZER, VALIDATION, Manifest
 from streamdistill.teachers.cache.shards import StoredRows, gather_rows
 from streamdistill.utils.errors import UserError
+from streamdistill.utils.files import weights_fingerprint
 from streamdistill.vocabulary.teacher import SpecialIds, TeacherVocabulary
 
 
@@ -79,3 +81,21 @@ def teacher_with_weights(language: str, teacher: TeacherInfo, settings: Settings
             "--init random needs no teacher"
         ) from None
     return replace(teacher, source=found.source, is_tied=found.is_tied)
+
+
+def check_teacher(manifest: Manifest, model: str) -> None:
+    """Compare a teacher that is on disk by content, and any other by name. Nothing is downloaded."""
+    teacher, folder = manifest.teacher, Path(model).expanduser()
+    name, _, revision = model.partition("@")
+    if fingerprint := weights_fingerprint(folder):
+        if fingerprint != teacher.fingerprint:
+            raise UserError(f"it was made by another teacher: {model} has other weights than {teacher.given} had")
+        vocabulary = load_vocabulary(loading.locate(model), teacher.head_rows, trust_class=manifest.format_version == 1)
+        if vocabulary.fingerprint != teacher.tokenizer_fingerprint:
+            raise UserError(f"it was made with another tokenizer than {model} has now")
+    elif not (
+        model == teacher.given
+        or str(folder.resolve()) == teacher.name
+        or (name == teacher.name and (teacher.revision or "").startswith(revision))
+    ):
+        raise UserError(f"it was made by another teacher: {teacher.given}, not {model}; name that one in --teachers")
