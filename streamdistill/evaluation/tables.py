@@ -75,15 +75,17 @@ def _comparison_grid(evaluation: Evaluation) -> Iterator[Grid]:
         [
             result.model,
             column_name(*result.column),
+            f"{result.mean:.2f}",
+            f"{result.mean - test.difference:.2f}",
+            baseline_cell(evaluation, result.column),
             f"{test.difference:+.2f}{_interval(test.interval, result.metric)}",
             f"{test.p_value:.3f}" if test.p_value >= 0.001 else "<0.001",
-            baseline_cell(evaluation, result.column),
         ]
         for result in compared
         if (test := result.comparison)
     ]
     if rows:
-        header = ["model", "score", "difference", "p", BASELINE]
+        header = ["model", "metric", "its score", "the reference's", BASELINE, "difference", "p"]
         about = [notes.DIFFERENCES, *_data_notes(evaluation, compared)]
         yield Grid(f"Against {evaluation.reference}", header, rows, about, labels=2)
 

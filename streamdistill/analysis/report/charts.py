@@ -11,7 +11,7 @@ import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, Formatter, MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, Formatter, FuncFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from streamdistill.analysis.report.runs import Record, Run, Series
 
@@ -44,7 +44,7 @@ def language_charts(runs: Sequence[Run], language: str) -> Iterator[Chart]:
     def language_loss(record: Record) -> float | None:
         return record.get("language_loss", {}).get(language)
 
-    for name, unit in (("accuracy", Unit("% of hidden tokens", PercentFormatter(1))), ("loss", _NATS)):
+    for name, unit in (("accuracy", Unit("% of masked tokens", PercentFormatter(1))), ("loss", _NATS)):
         levels = {
             label: {value for run in runs for _, value in run.validation(language, f"{prefix}_{name}")}
             for prefix, label in (("teacher", "teacher"), ("frequency", "token frequencies"))
@@ -76,7 +76,7 @@ def step_charts(runs: Sequence[Run]) -> Iterator[Chart]:
         share = Unit("share of the loss", StrMethodFormatter("{x:g}"), from_zero=True)
         yield from of("λ, the weight of distillation", itemgetter("lambda"), share)
     yield from of("Gradient before clipping", itemgetter("grad_norm"), Unit("L2 norm"))
-    rate = Unit("AdamW's step size", StrMethodFormatter("{x:.2g}"), from_zero=True)
+    rate = Unit("AdamW's step size", FuncFormatter(_short_exponent), from_zero=True)
     yield from of("Learning rate", itemgetter("lr"), rate)
     speed = Unit("tokens a second", EngFormatter(sep=""), from_zero=True)
     yield from of("Throughput", lambda record: record["tokens"] / record["seconds"], speed)
@@ -95,7 +95,7 @@ def _chart(
         return
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(3.9, 2.5))
-        axes = figure.add_axes((0.18, 0.16, 0.79, 0.81))  # a layout engine would take most of the time
+        axes = figure.add_axes((0.19, 0.16, 0.78, 0.81))  # a layout engine would take most of the time
         for run, points in curves:
             marker = "o" if len(points) < 25 else ""
             axes.plot(*zip(*points, strict=True), color=run.colour, ls=run.dashes, lw=1.5, marker=marker, ms=3.5)
@@ -120,6 +120,10 @@ def _chart(
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     yield Chart(title, Markup(text.getvalue()[text.getvalue().index("<svg") :]))
+
+
+def _short_exponent(value: float, _position: int) -> str:
+    return np.format_float_scientific(value, precision=2, trim="-", exp_digits=1) if value else "0"
 
 
 def thinned(series: Series) -> list[tuple[float, float]]:
