@@ -19,14 +19,16 @@ from streamdistill.utils.startup import spare_garbage_collection
 _SECONDS_FOR_RANK_0 = 30
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_COMMANDS: dict[str, list[Command]] = {
-    "Train": [demo.demo, plan.plan, commands.prepare, commands.train],
-    "Evaluate and publish": [evaluate.evaluate, commands.report, commands.export],
-    "Store the teachers' predictions": [commands.cache, bench.bench],
-}
-for panel, of_panel in _COMMANDS.items():
-    for command in of_panel:
-        app.command(rich_help_panel=panel)(command)
+
+
+def _add(panel: str, *functions: Command) -> None:
+    for function in functions:
+        app.command(rich_help_panel=panel)(function)
+
+
+_add("Train", demo.demo, plan.plan, commands.prepare, commands.train)
+_add("Evaluate and publish", evaluate.evaluate, commands.report, commands.export)
+_add("Store the teachers' predictions", commands.cache, bench.bench)
 
 
 def _show_version(asked: bool) -> None:

@@ -5,7 +5,7 @@ TEACHERS = {
     "it": "dbmdz/bert-base-italian-cased",
     "en": "google-bert/bert-base-cased",
     "de": "google-bert/bert-base-german-cased",
-    # The thesis names bert-base-arabert, which needs Farasa-segmented text. v02 takes plain text.
+    # The older bert-base-arabert needs Farasa-segmented text. v02 takes plain text.
     "ar": "aubmindlab/bert-base-arabertv02",
 }
 

@@ -1,1 +1,1 @@
-"""Scoring encoders on downstream tasks, by the thesis's protocol."""
+"""Scoring encoders on downstream tasks."""
