@@ -21,7 +21,7 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # By the driver's major CUDA version. A wheel also runs on the drivers of earlier minor versions.
 _TORCH_WHEELS = {12: "cu126", 13: "cu130"}
 _MAX_COMPILE_WORKERS = 32  # Inductor's own limit
-_TEXT_PROCESS_BYTES = 400_000_000
+_TEXT_PROCESS_BYTES = 800_000_000  # three times what BERT's tokenizers need, as multilingual ones are larger
 
 
 def local_device(local_rank: int = 0) -> torch.device:

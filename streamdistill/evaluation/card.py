@@ -44,9 +44,9 @@ def add_task_scores(model: Path, evaluations: Sequence[Evaluation]) -> None:
         if evaluation.models[result.model].get("weights") == weights
     ]
     if scored:
-        metadata, text = cards.split(card.read_text(encoding="utf-8"))
+        metadata, text = cards.read(card)
         before, heading, after = text.partition(cards.CITATIONS)
-        section = f"## Task scores\n\nFrom `streamdistill evaluate`, after fine-tuning.\n\n{_scores(scored)}\n\n"
+        section = f"## Task scores\n\nFrom `streamdistill evaluate`.\n\n{_scores(scored)}\n\n"
         cards.add_results(metadata, model.resolve().name, _indexed(result for _, result in scored))
         write_output(card, cards.joined(metadata, before + section + heading + after))
 

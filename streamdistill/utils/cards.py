@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from streamdistill.utils.errors import UserError, first_line
 from streamdistill.utils.markup import markdown_text
 
 CITATIONS = "## Citations"
@@ -25,10 +26,15 @@ class Score(NamedTuple):
     value: float
 
 
-def split(card: str) -> tuple[dict[str, Any], str]:
+def read(path: Path) -> tuple[dict[str, Any], str]:
     """Return a card's metadata and its text."""
-    head = re.match(r"---\n(.*?\n)---\n+", card, re.DOTALL)
-    return (yaml.safe_load(head[1]), card[head.end() :]) if head else ({}, card)
+    card = path.read_text(encoding="utf-8-sig")
+    if not (head := re.match(r"---\n(.*?\n)---\n+", card, re.DOTALL)):
+        return {}, card
+    try:
+        return dict(yaml.safe_load(head[1])), card[head.end() :]
+    except (TypeError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"the header of {path} is not YAML ({first_line(error)}); mend it in the run's card") from None
 
 
 def joined(metadata: dict[str, Any], text: str) -> str:
