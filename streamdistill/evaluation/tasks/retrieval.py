@@ -63,7 +63,7 @@ class RetrievalTask(ZeroShotTask):
             chances = sum(number * _first_right(right, count) for right, number in queries.items()) / len(test)
             ranks = np.arange(1, count + 1)
             scores |= {
-                f"{direction}p_at_1": 100 * float(chances[0]),
+                f"{direction}p_at_1": 100 * float(chances @ (ranks == 1)),
                 f"{direction}mrr": 100 * float(chances @ (1 / ranks)),
             }
         return "a random order of the candidates", scores
