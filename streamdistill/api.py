@@ -122,8 +122,13 @@ def bench(
     return run_bench(settings, sequences or {}, prices or Prices(), progress or Progress())
 
 
-def _settings(settings: Settings | None, values: dict[str, Any]) -> Settings:
+def checked_settings(**values: Any) -> Settings:
+    """Load settings, and refuse a mistyped path in them before PyTorch is imported."""
     from streamdistill.outputs.missing import check_training_paths
 
-    check_training_paths(settings := Settings.load(**((settings.given() if settings else {}) | values)))
+    check_training_paths(settings := Settings.load(**values))
     return settings
+
+
+def _settings(settings: Settings | None, values: dict[str, Any]) -> Settings:
+    return checked_settings(**(settings.given() if settings else {}) | values)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.markup import escape
 
+from streamdistill.api import checked_settings
 from streamdistill.config.fields import Checked, flag
 from streamdistill.config.languages import BY_LANGUAGE, READING_OPTIONS
 from streamdistill.config.settings import Settings
@@ -41,14 +42,7 @@ def with_settings(
     """
 
     flags = {"config": _ConfigFile} | field_flags(Settings, _PANELS, BY_LANGUAGE, shown, helps)
-    return with_flags(flags, _checked_settings)
-
-
-def _checked_settings(**given: Any) -> Settings:
-    from streamdistill.outputs.missing import check_training_paths
-
-    check_training_paths(settings := Settings.load(**given))
-    return settings
+    return with_flags(flags, checked_settings)
 
 
 def with_flags(flags: Mapping[str, Any], load: Callable[..., Any]) -> Callable[[Command], Command]:

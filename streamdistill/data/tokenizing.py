@@ -81,17 +81,19 @@ class PassageTokenizer:
                 kept.append((passage, encoding, closes))
                 index.append((passage.hash, written, written + count, passage.bytes, passage.spare))
                 written += count
-        ids = [teacher.ids(kept)]
-        starts = self._add_student(kept, ids) if students and kept else []
+        ids, starts = [teacher.ids(kept)], list[NDArray[np.bool_]]()
+        if students and kept:
+            student_ids, starts = self._for_student(kept, ids[0])
+            ids.append(student_ids)
         sizes = sum(passage.bytes for passage in batch), len(batch)
         return Tokenized(np.array(index, dtype=store.PASSAGE), ids, starts, documents, *sizes), document_open
 
-    def _add_student(self, kept: list[Kept], ids: list[NDArray[Any]]) -> list[NDArray[np.bool_]]:
-        """Append the student's ids to the teacher's, and return where the segments start in both."""
+    def _for_student(self, kept: list[Kept], teacher_ids: NDArray[Any]) -> tuple[NDArray[Any], list[NDArray[np.bool_]]]:
+        """Return the student's ids, and where the segments start in the teacher's and in those."""
         texts = [passage.text for passage, _, _ in kept]
         encodings = self.sides[1].tokenizer.encode_batch(texts, add_special_tokens=False)
         student = [(passage, encoding, closes) for (passage, _, closes), encoding in zip(kept, encodings, strict=True)]
-        ids.append(self.sides[1].ids(student))
+        student_ids = self.sides[1].ids(student)
         spans = (
             [
                 encoding.offsets + [(len(passage.text), len(passage.text) + 1)] * closes
@@ -101,8 +103,8 @@ class PassageTokenizer:
         )
         starts = segment_starts(texts, *spans)
         if self._lookup is not None:
-            starts = split_equal_segments(starts, ids[1], self._lookup[ids[0]])
-        return [starts[1], starts[0]]
+            starts = split_equal_segments(starts, student_ids, self._lookup[teacher_ids])
+        return student_ids, [starts[1], starts[0]]
 
 
 def write_tokens(folder: Path, batches: Iterable[Tokenized], tokenizer: PassageTokenizer) -> dict[str, Any]:

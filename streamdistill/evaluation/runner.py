@@ -18,7 +18,7 @@ from streamdistill.evaluation.saving import Saver
 from streamdistill.evaluation.tasks.base import Scores
 from streamdistill.evaluation.trials import LIBRARIES, Outcome, Outcomes, TaskData, Trial
 from streamdistill.evaluation.workers import run_trials
-from streamdistill.utils.errors import UserError
+from streamdistill.utils.errors import about
 from streamdistill.utils.progress import Progress
 
 
@@ -63,10 +63,8 @@ def evaluate(suite: Suite, predictions: Path | None, save: Path | None, progress
 def _check_models(suite: Suite, fills_masks: bool, progress: Progress) -> Mapping[str, CheckedModel]:
     models = {}
     for name, given in suite.model.items():
-        try:
+        with about("--model"):
             models[name] = check_model(given, fills_masks, suite.trust_remote_code)
-        except UserError as error:
-            raise UserError(f"--model: {error}") from None
         if (limit := models[name].max_length) and any(limit < task.max_length for task in suite.tasks):
             progress.note(f"{name} reads {limit:,} tokens at once, which is fewer than --max-length")
     return models

@@ -45,7 +45,7 @@ class Saver:
     def keep_only_the_best(self, done: Mapping[str, Outcome]) -> None:
         rates = [seeds for search in self._searches.values() for seeds in search.by_rate]
         best = {trial.key for trial in (*self._best.values(), *(best_seed(seeds, done) for seeds in rates)) if trial}
-        for key in done.keys() - best:
+        for key in {folder.name for folder in self._scratch.glob("*")} & (done.keys() - best):
             shutil.rmtree(self._scratch / key, ignore_errors=True)
 
     def choose(self, done: Mapping[str, Outcome]) -> list[Trial]:
